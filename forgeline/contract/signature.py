@@ -1,0 +1,42 @@
+"""The arguments of a compiled function, as every front end, header and wrapper sees them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Number = bool | int | float
+Role = Literal["scalar", "input", "output", "inout"]
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A scalar passed by value, or a buffer passed as `fl_buffer_t *`.
+
+    Each member of a tuple output is an argument of its own, named `<output>_<index>`.
+    """
+
+    name: str
+    role: Role
+    type: str  # "bool", "int8" to "uint64", "float16", "bfloat16", "float32", "float64" or "handle"
+    dimensions: int = 0
+    default: Number | None = None
+    minimum: Number | None = None
+    maximum: Number | None = None
+    estimate: Number | None = None
+    shape_estimates: tuple[tuple[int, int] | None, ...] = ()  # (min, extent) of each dimension
+    may_overlap: tuple[str, ...] = ()  # buffers that this written buffer may share memory with
+
+    @property
+    def is_buffer(self) -> bool:
+        return self.role != "scalar"
+
+    @property
+    def is_written(self) -> bool:
+        return self.role in ("output", "inout")
+
+
+@dataclass(frozen=True)
+class Signature:
+    arguments: tuple[Argument, ...]
+    doc: str = ""
