@@ -1,0 +1,84 @@
+"""A module: one exported function, with its constants and GPU kernels.
+
+The body starts with these names bound:
+
+- each scalar argument, as a variable of its own name;
+- each buffer argument and constant, as a buffer of its own name;
+- for each buffer argument, the int32 variables that `shape_var` names, and the handle `descriptor_var`;
+- `IS_QUERY`: whether some argument asks for bounds, in which case no memory may be touched.
+
+Before the body runs, null pointers, types, ranks, sizes, overlap and scalar ranges have been checked.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from forgeline.contract.signature import Signature
+from forgeline.contract.target import Target
+from forgeline.ir.expr import Expr, var
+from forgeline.ir.stmt import Block, Dim
+from forgeline.ir.types import BOOL, HANDLE, Type
+
+IS_QUERY = var(".is_query", BOOL)
+
+
+def shape_var(buffer: str, field: Literal["min", "extent", "stride"], dimension: int) -> Expr:
+    return var(f"{buffer}.{field}.{dimension}")
+
+
+def argument_dims(buffer: str, rank: int) -> tuple[Dim, ...]:
+    return tuple(
+        Dim(shape_var(buffer, "min", d), shape_var(buffer, "extent", d), shape_var(buffer, "stride", d))
+        for d in range(rank)
+    )
+
+
+def descriptor_var(buffer: str) -> Expr:
+    """The `fl_buffer_t *` of an argument or of a MIRRORED allocation."""
+    return var(f"{buffer}.buffer", HANDLE)
+
+
+@dataclass(frozen=True)
+class Constant:
+    """Read-only data in the object, dense with dimension 0 innermost. Kernels may load from it too."""
+
+    name: str
+    type: Type
+    bounds: tuple[tuple[int, int], ...]  # (min, extent) of each dimension
+    data: bytes  # Little-endian; a byte for each bool.
+
+
+class KernelBuffer(NamedTuple):
+    name: str
+    type: Type
+    is_written: bool
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What one GPU thread runs. Distinct buffers do not overlap."""
+
+    name: str
+    scalars: tuple[Expr, ...]  # Variables.
+    buffers: tuple[KernelBuffer, ...]
+    body: Block
+    threads: tuple[int, int, int] | None = None  # The block's shape, where it is constant.
+
+
+@dataclass(frozen=True)
+class Module:
+    """Once `is_flat`, each access has one index: its offset in elements from the element at the buffer's mins.
+
+    On a CPU, an access is aligned to one element. In a kernel, one whose index is a ramp of stride 1 is aligned to
+    its whole size, which is a power of two of at most 16 bytes; the passes give all others as gathers and scatters.
+    """
+
+    name: str
+    target: Target
+    signature: Signature
+    body: Block
+    constants: tuple[Constant, ...] = ()
+    kernels: tuple[Kernel, ...] = ()
+    is_flat: bool = False
