@@ -1,0 +1,175 @@
+"""IR as Python-like text, for people to read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from forgeline.contract.signature import Argument
+from forgeline.ir import stmt as s
+from forgeline.ir.expr import Expr
+from forgeline.ir.expr_text import ExprWriter
+from forgeline.ir.module import Kernel, Module
+from forgeline.ir.visit import own_blocks, own_exprs
+
+_Texts = Mapping[Expr, str]
+_INDENT = "    "
+
+
+class Line(NamedTuple):
+    """A line of the listing, with the lines that are indented under it."""
+
+    text: str
+    children: tuple[Line, ...] = ()
+
+
+def format_expr(expr: Expr) -> str:
+    """One line; any temporaries follow a "where"."""
+    assignments, texts = ExprWriter().write([expr])
+    return f"{texts[expr]} where {'; '.join(assignments)}" if assignments else texts[expr]
+
+
+def format_block(block: s.Block) -> str:
+    return _indented(_block_lines(block, ExprWriter()))
+
+
+def format_module(module: Module) -> str:
+    return _indented(outline(module))
+
+
+def outline(module: Module) -> tuple[Line, ...]:
+    """The listing of a module, as a tree."""
+    writer = ExprWriter()
+    lines = [Line(f"# target: {module.target}")]
+    for constant in module.constants:
+        bounds = ", ".join(f"{low}:{low + extent}" for low, extent in constant.bounds)
+        lines.append(Line(f"constant {constant.name}: {constant.type}[{bounds}]"))
+    for kernel in module.kernels:
+        lines += [Line(""), Line(_kernel_heading(kernel), _block_lines(kernel.body, writer))]
+    arguments = ", ".join(map(_argument, module.signature.arguments))
+    return (*lines, Line(""), Line(f"def {module.name}({arguments}):", _block_lines(module.body, writer)))
+
+
+def _indented(lines: tuple[Line, ...]) -> str:
+    rows = []
+    stack = [(line, 0) for line in reversed(lines)]
+    while stack:
+        line, depth = stack.pop()
+        rows.append(f"{_INDENT * depth}{line.text}\n")
+        stack.extend((child, depth + 1) for child in reversed(line.children))
+    return "".join(rows)
+
+
+def _argument(argument: Argument) -> str:
+    if not argument.is_buffer:
+        return f"{argument.name}: {argument.type}"
+    return f"{argument.name}: {argument.role}[{argument.type}, {argument.dimensions}]"
+
+
+def _kernel_heading(kernel: Kernel) -> str:
+    scalars = [f"{scalar.data}: {scalar.type}" for scalar in kernel.scalars]
+    buffers = [f"{each.name}: {'inout' if each.is_written else 'input'}[{each.type}]" for each in kernel.buffers]
+    shape = f"  # threads: {kernel.threads}" if kernel.threads else ""
+    return f"kernel {kernel.name}({', '.join(scalars + buffers)}):{shape}"
+
+
+def _block_lines(block: s.Block, writer: ExprWriter) -> tuple[Line, ...]:
+    lines: list[Line] = []
+    for stmt in block:
+        assignments, texts = writer.write(own_exprs(stmt))
+        lines.extend(map(Line, assignments))
+        blocks = own_blocks(stmt)
+        heading = _HEADINGS[type(stmt)](stmt, texts)
+        lines.append(Line(heading, _block_lines(blocks[0], writer) if blocks else ()))
+        if isinstance(stmt, s.If) and stmt.otherwise:
+            lines.append(Line("else:", _block_lines(stmt.otherwise, writer)))
+    return tuple(lines) or (Line("pass"),)
+
+
+def _joined(exprs: Iterable[Expr], texts: _Texts) -> str:
+    return ", ".join(texts[expr] for expr in exprs)
+
+
+def _groups(groups: Iterable[Iterable[Expr]], texts: _Texts) -> str:
+    return ", ".join(f"({_joined(group, texts)})" for group in groups)
+
+
+def _element(stmt: s.Store | s.Atomic | s.Prefetch, texts: _Texts) -> str:
+    return f"{stmt.buffer}[{_joined(stmt.indices, texts) or '()'}]"
+
+
+def _message(message: s.Message, texts: _Texts) -> str:
+    return ", ".join(repr(part) if isinstance(part, str) else texts[part] for part in message)
+
+
+def _store(stmt: s.Store, texts: _Texts) -> str:
+    mask = f" where {texts[stmt.mask]}" if stmt.mask is not None else ""
+    return f"{_element(stmt, texts)} = {texts[stmt.value]}{mask}"
+
+
+def _for(stmt: s.For, texts: _Texts) -> str:
+    kind = "range" if stmt.kind is s.LoopKind.SERIAL else stmt.kind.value
+    note = "" if stmt.partition is s.Partition.AUTO else f"  # partition: {stmt.partition.value}"
+    return f"for {stmt.name} in {kind}({texts[stmt.begin]}, {texts[stmt.end]}):{note}"
+
+
+def _allocate(stmt: s.Allocate, texts: _Texts) -> str:
+    parts = [stmt.type.name, texts[stmt.size], stmt.memory.value]
+    if stmt.dims:
+        parts.append(f"dims=[{_groups(stmt.dims, texts)}]")
+    if stmt.offset is not None:
+        parts.append(f"offset={texts[stmt.offset]}")
+    return f"{stmt.name} = allocate({', '.join(parts)})"
+
+
+def _assert(stmt: s.Assert, texts: _Texts) -> str:
+    code = f", code={texts[stmt.code]}" if stmt.code is not None else ""
+    return f"assert {texts[stmt.condition]}, {stmt.fault.value}({_message(stmt.message, texts)}{code})"
+
+
+def _trace(stmt: s.Trace, texts: _Texts) -> str:
+    parts = [stmt.event, repr(stmt.func), f"[{_joined(stmt.coordinates, texts)}]"]
+    if stmt.value is not None:
+        parts.append(f"value[{stmt.value_index}]={texts[stmt.value]}")
+    if stmt.tag:
+        parts.append(f"tag={stmt.tag!r}")
+    return f"trace({', '.join(parts)})"
+
+
+def _launch(stmt: s.Launch, texts: _Texts) -> str:
+    shape = f"grid=({_joined(stmt.grid, texts)}), threads=({_joined(stmt.threads, texts)})"
+    arguments = ", ".join([*(texts[scalar] for scalar in stmt.scalars), *stmt.buffers])
+    return f"launch {stmt.kernel}[{shape}, shared={texts[stmt.shared_bytes]}]({arguments})"
+
+
+def _tile_product(stmt: s.TileProduct, texts: _Texts) -> str:
+    return f"tile_product({_groups((stmt.result, stmt.left, stmt.right), texts)}, shape={stmt.shape})"
+
+
+_HEADINGS: dict[type[s.Stmt], Callable[[Any, _Texts], str]] = {
+    s.Let: lambda stmt, texts: f"{stmt.name} = {texts[stmt.value]}",
+    s.Store: _store,
+    s.Atomic: lambda stmt, texts: f"atomic {_element(stmt, texts)} = lambda {stmt.old}: {texts[stmt.value]}",
+    s.Evaluate: lambda stmt, texts: texts[stmt.value],
+    s.For: _for,
+    s.While: lambda stmt, texts: f"while {texts[stmt.condition]}:",
+    s.Break: lambda *_: "break",
+    s.Continue: lambda *_: "continue",
+    s.Return: lambda *_: "return",
+    s.If: lambda stmt, texts: f"if {texts[stmt.condition]}:",
+    s.Stage: lambda stmt, _: f"stage {stmt.name}:",
+    s.Critical: lambda *_: "critical:",
+    s.Allocate: _allocate,
+    s.Free: lambda stmt, _: f"free({stmt.name})",
+    s.Defer: lambda stmt, texts: f"defer {texts[stmt.call]}",
+    s.Assert: _assert,
+    s.Require: lambda stmt, texts: f"require({stmt.buffer}, [{_groups(stmt.bounds, texts)}])",
+    s.Propose: lambda stmt, texts: f"propose({stmt.buffer}, [{_groups(stmt.dims, texts)}])",
+    s.Print: lambda stmt, texts: f"print({_message(stmt.message, texts)})",
+    s.Trace: _trace,
+    s.Prefetch: lambda stmt, texts: f"prefetch({_element(stmt, texts)})",
+    s.Transfer: lambda stmt, _: f"{stmt.move.value}({stmt.buffer})",
+    s.Launch: _launch,
+    s.Barrier: lambda *_: "barrier()",
+    s.TileProduct: _tile_product,
+}
