@@ -1,0 +1,1 @@
+"""How compiled functions look from outside: headers, symbols, metadata and Python wrappers."""

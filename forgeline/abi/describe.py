@@ -1,0 +1,24 @@
+"""A signature in words, for header comments and docstrings."""
+
+from __future__ import annotations
+
+from textwrap import dedent
+
+from forgeline.contract.signature import Argument, Signature
+
+_ROLE_WORDS = {"input": "input", "output": "output", "inout": "input and output"}
+
+
+def describe(signature: Signature) -> list[str]:
+    """The function's own documentation, then a line for each argument."""
+    first, _, rest = signature.doc.strip().partition("\n")
+    documentation = [first, *dedent(rest).splitlines(), ""] if first else []
+    width = max((len(argument.name) for argument in signature.arguments), default=0)
+    return documentation + [f"{argument.name:<{width}}  {_summary(argument)}" for argument in signature.arguments]
+
+
+def _summary(argument: Argument) -> str:
+    if argument.is_buffer:
+        return f"{_ROLE_WORDS[argument.role]}, {argument.dimensions}-dimensional, of {argument.type}"
+    limits = {"at least": argument.minimum, "at most": argument.maximum}
+    return ", ".join([argument.type, *(f"{words} {value}" for words, value in limits.items() if value is not None)])

@@ -1,0 +1,97 @@
+"""The symbols that a compiled function exports: plain C names, or Itanium C++ names inside a namespace."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from forgeline.contract.signature import Argument, Signature
+from forgeline.contract.target import Target
+
+_BUILTIN_CODES = {
+    "bool": "b",
+    "int8": "a",
+    "uint8": "h",
+    "int16": "s",
+    "uint16": "t",
+    "int32": "i",
+    "uint32": "j",
+    "int64": "x",
+    "uint64": "y",
+    "float16": "t",
+    "bfloat16": "t",
+    "float32": "f",
+    "float64": "d",
+}
+_LONG_CODES = {"int64": "l", "uint64": "m"}
+_BASE_36 = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+# A type is spelt from the outside in: ("P", "v") is a pointer to void.
+_Type = tuple[str, ...]
+
+
+class Symbols(NamedTuple):
+    """Linker names, without the underscore that Mach-O adds."""
+
+    function: str
+    argv: str
+    metadata: str
+    variant: str
+    set_variant: str
+
+
+def symbols(signature: Signature, name: str, namespace: str, target: Target) -> Symbols:
+    """Name the entry points of `name`. `namespace` is empty, or like "a::b"."""
+    parameters: dict[str, list[_Type]] = {
+        name: [_parameter_type(argument, target) for argument in signature.arguments],
+        f"{name}_argv": [("P", "P", "v")],
+        f"{name}_metadata": [],
+        f"{name}_variant": [],
+        f"{name}_set_variant": [("P", "K", "c")],
+    }
+    if not namespace:
+        return Symbols(*parameters)
+    return Symbols(*(_mangle(namespace.split("::"), entry, types) for entry, types in parameters.items()))
+
+
+def _parameter_type(argument: Argument, target: Target) -> _Type:
+    if argument.is_buffer:
+        return ("P", _source_name("halide_buffer_t"))
+    if argument.type == "handle":
+        return ("P", "v")
+    int64_is_long = target.bits == 64 and target.os in ("linux", "android")
+    if int64_is_long and argument.type in _LONG_CODES:
+        return (_LONG_CODES[argument.type],)
+    return (_BUILTIN_CODES[argument.type],)
+
+
+def _mangle(namespaces: Sequence[str], name: str, parameters: Sequence[_Type]) -> str:
+    # Each enclosing namespace takes a place among the things that later parts may refer back to.
+    seen: list[_Type] = [("namespace", part) for part in namespaces]
+    qualified = "".join(_source_name(part) for part in (*namespaces, name))
+    encoded = "".join(_encode(parameter, seen) for parameter in parameters)
+    return f"_ZN{qualified}E{encoded or 'v'}"
+
+
+def _encode(spelling: _Type, seen: list[_Type]) -> str:
+    outer, inner = spelling[0], spelling[1:]
+    if not inner and len(outer) == 1:
+        return outer
+    if spelling in seen:
+        return _back_reference(seen.index(spelling))
+    encoded = outer + (_encode(inner, seen) if inner else "")
+    seen.append(spelling)
+    return encoded
+
+
+def _back_reference(position: int) -> str:
+    return "S_" if position == 0 else f"S{_in_base_36(position - 1)}_"
+
+
+def _in_base_36(number: int) -> str:
+    leading, last = divmod(number, 36)
+    return (_in_base_36(leading) if leading else "") + _BASE_36[last]
+
+
+def _source_name(identifier: str) -> str:
+    return f"{len(identifier.encode())}{identifier}"
