@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 
@@ -34,3 +35,14 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
     close = difflib.get_close_matches(name, sorted(known), n=1)
     return f"; did you mean '{close[0]}'?" if close else ""
+
+
+@contextmanager
+def blame(site: Site | None) -> Iterator[None]:
+    """Give this place to an error raised inside that has none."""
+    try:
+        yield
+    except ForgelineError as error:
+        error.site = error.site or site
+        error.args = (error.message, error.site)
+        raise

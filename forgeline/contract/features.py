@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import cache
+from itertools import pairwise
 
 ARCHITECTURES = ("x86", "arm", "riscv", "wasm", "powerpc", "hexagon", "arch_unknown")
 SYSTEMS = ("linux", "windows", "osx", "android", "ios", "wasmrt", "fuchsia", "qurt", "noos", "os_unknown")
@@ -78,7 +79,7 @@ _IMPLIES: dict[str, tuple[str, ...]] = {
     "avx512_zen4": ("avx512_cannonlake",),
     "avx512_zen5": ("avx512_zen4", "avxvnni"),
     "avx512_sapphirerapids": ("avx512_zen4", "avxvnni"),
-    **{newer: (older,) for older, newer in zip(_ARM_VERSIONS, _ARM_VERSIONS[1:], strict=False)},
+    **{newer: (older,) for older, newer in pairwise(_ARM_VERSIONS)},
     "armv84a": ("armv83a", "arm_dot_prod"),
     "sve": ("arm_fp16",),
     "sve2": ("sve", "arm_dot_prod"),

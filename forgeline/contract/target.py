@@ -72,6 +72,10 @@ class Target:
     def has(self, feature: str) -> bool:
         return feature in self.all_features
 
+    def is_same_kind(self, other: Target) -> bool:
+        """Whether the two differ in features at most, so that their objects link together."""
+        return (self.arch, self.bits, self.os) == (other.arch, other.bits, other.os)
+
     def with_features(self, *names: str) -> Target:
         added = _expand(names, "features", vocabulary.FEATURES)
         return replace(self, features=self.features | added).checked()
