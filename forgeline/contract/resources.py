@@ -19,6 +19,11 @@ def runtime_dir() -> Path:
     return _shipped("runtime")
 
 
+def wasm_loader() -> Path:
+    """The JavaScript that, copied beside `<name>.wasm` as `<name>.mjs`, loads it."""
+    return runtime_dir() / "wasm" / "loader.mjs"
+
+
 def toolchains_dir() -> Path:
     """The files of the built-in platforms."""
     return _shipped("toolchains")
