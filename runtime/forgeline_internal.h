@@ -62,6 +62,8 @@ void fl_rt_unlock(void);
 int fl_rt_cache_load(const fl_metadata_t *function, const void *key, uint64_t key_bytes, void *data, uint64_t bytes);
 void fl_rt_cache_store(const fl_metadata_t *function, const void *key, uint64_t key_bytes, const void *data,
                        uint64_t bytes, const uint64_t *eviction_key);
+/* Before a function is unloaded, since another may come to have its address. */
+void fl_rt_cache_forget(const fl_metadata_t *function);
 
 /* ---- Choosing among variants built for different CPUs ---- */
 

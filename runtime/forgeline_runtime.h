@@ -160,7 +160,7 @@ const char *fl_last_error(void);
 typedef void (*fl_error_handler_t)(int code, const char *message);
 fl_error_handler_t fl_set_error_handler(fl_error_handler_t handler);
 
-/* Receives the text of print(), of traces and of profile reports. The default writes to stderr. */
+/* Receives the text of print(), of traces and of profile reports. The default writes to stdout. */
 typedef void (*fl_print_handler_t)(const char *text);
 fl_print_handler_t fl_set_print_handler(fl_print_handler_t handler);
 

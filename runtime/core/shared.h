@@ -1,0 +1,96 @@
+/* What the core offers to the runtime's other parts. */
+#ifndef FL_CORE_SHARED_H
+#define FL_CORE_SHARED_H
+
+#include "../system/system.h"
+
+enum { MESSAGE_CAPACITY = 1024 };
+
+/* Report an error, after the function's name if there is one, and return `code`. */
+int fl_core_fail(const fl_metadata_t *function, int code, const char *format, ...) PRINTF_LIKE(3);
+/* "uint8", "float32" and so on. */
+const char *fl_core_type_name(int32_t type);
+
+/* Halide's table of device operations. Halide::Runtime::Buffer calls through it to copy and free device memory. */
+struct halide_device_interface_t {
+    int (*device_malloc)(void *user, fl_buffer_t *buffer, const struct halide_device_interface_t *device);
+    int (*device_free)(void *user, fl_buffer_t *buffer);
+    int (*device_sync)(void *user, fl_buffer_t *buffer);
+    void (*device_release)(void *user, const struct halide_device_interface_t *device);
+    int (*copy_to_host)(void *user, fl_buffer_t *buffer);
+    int (*copy_to_device)(void *user, fl_buffer_t *buffer, const struct halide_device_interface_t *device);
+    int (*device_and_host_malloc)(void *user, fl_buffer_t *buffer, const struct halide_device_interface_t *device);
+    int (*device_and_host_free)(void *user, fl_buffer_t *buffer);
+    int (*buffer_copy)(void *user, fl_buffer_t *from, const struct halide_device_interface_t *device, fl_buffer_t *to);
+    int (*device_crop)(void *user, const fl_buffer_t *whole, fl_buffer_t *part);
+    int (*device_slice)(void *user, const fl_buffer_t *whole, int dimension, int position, fl_buffer_t *part);
+    int (*device_release_crop)(void *user, fl_buffer_t *part);
+    int (*wrap_native)(void *user, fl_buffer_t *buffer, uint64_t memory, const struct halide_device_interface_t *device);
+    int (*detach_native)(void *user, fl_buffer_t *buffer);
+    int (*compute_capability)(void *user, int *major, int *minor);
+    const void *implementation;
+};
+
+/* The parts of CUDA that the Python glue uses. An extension may have no CUDA part, so that part registers them. */
+typedef struct {
+    int (*attach)(fl_buffer_t *buffer, void *device_pointer);
+    void (*set_stream)(void *stream);
+    void *(*get_stream)(void);
+    /* Make this thread's stream wait for what `producer` holds now. */
+    int (*wait_for)(void *producer);
+} fl_cuda_hooks_t;
+
+extern const fl_cuda_hooks_t *fl_core_cuda_hooks;
+
+static inline int32_t type_of(const fl_buffer_t *buffer) {
+    return buffer->type.code | buffer->type.bits << 8;
+}
+
+static inline void set_type(fl_buffer_t *buffer, int32_t type) {
+    buffer->type.code = (uint8_t)type;
+    buffer->type.bits = (uint8_t)(type >> 8);
+    buffer->type.lanes = 1;
+}
+
+static inline int type_code(int32_t type) {
+    return type & 0xff;
+}
+
+static inline int type_bits(int32_t type) {
+    return type >> 8;
+}
+
+static inline int type_bytes(int32_t type) {
+    return (type_bits(type) + 7) / 8;
+}
+
+static inline int is_query(const fl_buffer_t *buffer) {
+    return !buffer->host && !buffer->device;
+}
+
+static inline int is_written(const fl_argument_t *argument) {
+    return argument->role == FL_ROLE_OUTPUT || argument->role == FL_ROLE_INOUT;
+}
+
+/* "Input" or "Output", as messages call a buffer. */
+static inline const char *role_word(const fl_argument_t *argument) {
+    return is_written(argument) ? "Output" : "Input";
+}
+
+/* The bytes that a buffer's elements lie in, as offsets from the element at its mins. Both are 0 if it has none. */
+typedef struct {
+    int64_t begin, end;
+} span_t;
+
+static inline span_t span_of(const fl_buffer_t *buffer) {
+    const int bytes = type_bytes(type_of(buffer));
+    span_t span = {0, bytes};
+    for (int d = 0; d < buffer->dimensions; d++) {
+        if (buffer->dim[d].extent <= 0) return (span_t){0, 0};
+        const int64_t reach = (int64_t)buffer->dim[d].stride * (buffer->dim[d].extent - 1) * bytes;
+        *(reach < 0 ? &span.begin : &span.end) += reach;
+    }
+    return span;
+}
+
+#endif
