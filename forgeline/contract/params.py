@@ -83,7 +83,7 @@ def parse_overrides(arguments: Iterable[str]) -> list[Override]:
     for argument in arguments:
         name, equals, text = argument.partition("=")
         label, _, key = name.rpartition(":")
-        if not (equals and key and label.startswith(("//", ":"))):
+        if not (equals and key and ":" in label):
             raise ForgelineError(f"--param={argument}: write --param=//package:name:param=value")
         if (label, key) in overrides:
             raise ForgelineError(f"--param sets '{key}' of {label} twice; keep one")

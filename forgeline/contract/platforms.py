@@ -73,7 +73,7 @@ class Platform:
         return replace(self, libc="musl") if static else self
 
     def targets(self, features: Iterable[str] = ()) -> tuple[Target, ...]:
-        """The target of each variant, best first, with a rule's features; less the variants that those make needless."""
+        """The target of each variant, best first, with a rule's features, leaving out any that those make needless."""
         return _variant_targets(self, tuple(features))
 
     def base_target(self, features: Iterable[str] = ()) -> Target:

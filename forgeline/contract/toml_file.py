@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ _ENCODINGS = (
 _TOKEN = re.compile(r'''"""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'|#[^\n]*|[][{}\n]''', re.S)
 _NESTING = {"[": 1, "{": 1, "]": -1, "}": -1}
 
+_SHOWN_COLUMNS = 100
 _REMEDIES = {
     "Invalid value": 'a value is a number, true, false, a "quoted string" or an [array]',
     "Cannot overwrite a value": 'set each key once; to set both a and a.b, write "a.b" in quotes',
@@ -78,10 +80,18 @@ def _decode(content: bytes, name: str) -> str:
 
 def _malformed(report: str, text: str, name: str) -> ForgelineError:
     cause, _, place = report.rpartition(" (at ")
-    position = re.match(r"line (\d+)", place)
+    position = re.match(r"line (\d+), column (\d+)", place)
     line = int(position[1]) if position else text.rstrip().count("\n") + 1
     remedy = next((f"; {remedy}" for start, remedy in _REMEDIES.items() if cause.startswith(start)), "")
-    return ForgelineError(f"malformed TOML: {cause[:1].lower()}{cause[1:]}{remedy}", Site(name, line))
+    source = text.split("\n")[line - 1]
+    culprit = source[int(position[2]) - 1 :][:1] if position else ""
+    if not culprit.isascii():
+        # A no-break space or a curly quote, pasted from a web page, looks right on the screen.
+        remedy = (
+            f"; the line has a {unicodedata.name(culprit, repr(culprit)).lower()} outside plain quotes, so retype it"
+        )
+    message = f"malformed TOML: {cause[:1].lower()}{cause[1:]}{remedy}\n    {source.strip()[:_SHOWN_COLUMNS]}"
+    return ForgelineError(message, Site(name, line))
 
 
 def _key_lines(text: str) -> dict[KeyPath, int]:

@@ -10,7 +10,7 @@ import os
 from collections.abc import Sequence
 from typing import Literal
 
-from forgeline.contract.platforms import Platform
+from forgeline.contract.platforms import ZIG, Platform
 from forgeline.contract.resources import cache_dir, write_atomically
 from forgeline.contract.runtime_files import link_flags
 from forgeline.contract.target import Target
@@ -94,6 +94,12 @@ def archive_command(platform: Platform, objects: Sequence[str], output: str) -> 
     """Make a static library, free of dates and owners. `output` must not exist."""
     is_apples = platform.target.os in _APPLE and platform.ar == ("ar",)
     return [*platform.ar, "qcs" if is_apples else "qcsD", output, *map(_operand, objects)]
+
+
+def merge_command(platform: Platform, objects: Sequence[str], output: str) -> list[str]:
+    """Join ELF objects into one object."""
+    linker = [ZIG, "ld.lld"] if platform.uses_zig else [*platform.cc, "-nostdlib"]
+    return [*linker, "-r", "-o", output, *map(_operand, objects)]
 
 
 def link_command(
