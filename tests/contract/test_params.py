@@ -59,7 +59,8 @@ def test_encodings_and_line_endings_change_neither_values_nor_lines(resolve, mar
 
 
 def test_lines_are_right_after_values_that_span_lines_or_look_like_tables(resolve):
-    text = 'a = """\n[target.arm]\nb = \\"""\n"""\nc = [ # ]\n 1,\n 2,\n]\nd = \'[#\'\n[target]\narm = {e = 1, f = 2}\n[input]\ndim = 2'
+    text = 'a = """\n[target.arm]\nb = \\"""\n"""\nc = [ # ]\n 1,\n 2,\n]\nd = \'[#\'\n'
+    text += "[target]\narm = {e = 1, f = 2}\n[input]\ndim = 2"
     lines = {key: setting.site.line for key, setting in resolve(text).items()}
     assert lines == {"a": 1, "c": 5, "d": 9, "e": 11, "f": 11, "input.dim": 13}
 
