@@ -1,0 +1,84 @@
+"""Fill the transparent parts of an RGBA image from its opaque parts, at every scale.
+
+This is the pull-push method of Gortler and others (1996): average the premultiplied image down a pyramid, then
+composite each level over the enlarged level below it.
+"""
+
+import forgeline as fl
+from generators.images import (
+    GUARD,
+    TYPICAL_SIZE,
+    c,
+    channels_innermost,
+    estimate,
+    gpu_patches,
+    gpu_pixels,
+    parallel_strips,
+    x,
+    y,
+    yi,
+    yo,
+)
+from generators.pyramids import double, halve
+
+ALPHA = 3
+
+
+@fl.generator(name="interpolate")
+class Interpolate(fl.Generator):
+    levels = fl.GeneratorParam(10)
+    strip_rows = fl.GeneratorParam(32)
+
+    input = fl.InputBuffer(fl.Float(32), 3)
+    output = fl.OutputBuffer(fl.Float(32), 3)
+
+    def generate(self) -> None:
+        self.input.dim(0).set_min(0)
+        self.input.dim(1).set_min(0)
+        self.input.dim(2).set_bounds(0, 4)
+        premultiplied = fl.Func("premultiplied")
+        alpha = self.input[x, y, ALPHA]
+        premultiplied[x, y, c] = fl.select(c == ALPHA, alpha, self.input[x, y, c] * alpha)
+
+        pulled, vertical_passes = [premultiplied], []
+        for depth in range(1, self.levels):
+            coarse, rows = halve(self._padded(pulled[-1], depth - 1), f"pulled_{depth}", c)
+            pulled.append(coarse)
+            vertical_passes.append(rows)
+
+        pushed = [pulled[-1]]
+        for depth in reversed(range(self.levels - 1)):
+            below, _ = double(self._padded(pushed[0], depth + 1), f"below_{depth}", c)
+            composite = fl.Func(f"pushed_{depth}")
+            composite[x, y, c] = pulled[depth][x, y, c] + (1.0 - pulled[depth][x, y, ALPHA]) * below[x, y, c]
+            pushed.insert(0, composite)
+        self.output[x, y, c] = pushed[0][x, y, c] * (1.0 / fl.max(pushed[0][x, y, ALPHA], fl.f32(1e-20)))
+
+        estimate([self.input], *TYPICAL_SIZE, 4)
+        estimate([self.output], *TYPICAL_SIZE, 3)
+        if self.using_autoscheduler():
+            return
+        channels_innermost(self.output)
+        if self.target().has_gpu_feature():
+            gpu_patches(self.output, 1, 2, 32, 8)
+            for stage in pulled[1:] + pushed[1:-1]:
+                gpu_pixels(channels_innermost(stage.compute_root(), 4))
+        else:
+            self._schedule_cpu(pulled[1:], vertical_passes, pushed[1:-1])
+
+    def _padded(self, level: fl.Func, depth: int) -> fl.Func:
+        extents = (self.input.width(), self.input.height())
+        return fl.BoundaryConditions.repeat_edge(level, [(0, ((extent - 1) >> depth) + 1) for extent in extents])
+
+    def _schedule_cpu(self, pulled: list[fl.Func], vertical_passes: list[fl.Func], pushed: list[fl.Func]) -> None:
+        lanes = self.natural_vector_size(fl.Float(32))
+        parallel_strips(self.output, self.strip_rows, lanes)
+        for stage, rows in zip(pulled, vertical_passes, strict=True):
+            channels_innermost(stage.compute_root(), 4).vectorize(x, lanes, GUARD)
+            channels_innermost(rows.compute_at(stage, y), 4).vectorize(x, lanes)
+        for stage in pushed:
+            channels_innermost(stage.compute_root(), 4).vectorize(x, lanes, GUARD)
+        for stage in pulled[:3] + pushed[1:3]:
+            stage.parallel(y, 8, GUARD)
+        if pushed:
+            pushed[0].store_at(self.output, yo).compute_at(self.output, yi).fold_storage(y, 4)
