@@ -1,0 +1,103 @@
+"""Build each side of each workload into a shared library with the timing loop, reusing those that are up to date.
+
+The libraries need only libc, so they can be built on one machine and timed on another.
+"""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from benchmarks import compilers
+from benchmarks.compilers import HALIDE, BenchmarkError
+from benchmarks.workloads import ROOT, Workload
+from forgeline.contract import runtime_files
+from forgeline.contract.resources import runtime_dir
+from forgeline.contract.target import Target
+
+_CC = os.environ.get("CC", "cc")
+_TIMING_LOOP = ROOT / "benchmarks" / "timing.c"
+
+
+def library_path(folder: Path, side: str, workload_name: str, target_name: str) -> Path:
+    return folder / target_name / side / f"{workload_name}.so"
+
+
+def build(folder: Path, sides: Sequence[str], workloads: Sequence[Workload], target_names: Sequence[str]) -> list[str]:
+    """Returns a message for each library that failed, and leaves no older one in its place."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        pairs = [(side, target_name) for side in sides for target_name in target_names]
+        runtimes = {pair: pool.submit(_runtime, folder, *pair) for pair in pairs}
+
+        def attempt(side: str, target_name: str, workload: Workload) -> str:
+            path = library_path(folder, side, workload.name, target_name)
+            try:
+                _library(path, side, workload, target_name, runtimes[side, target_name].result())
+            except BenchmarkError as error:
+                path.unlink(missing_ok=True)
+                return f"{side} could not build {workload.name} for {target_name}: {error}"
+            return ""
+
+        jobs = [pool.submit(attempt, *pair, workload) for workload in workloads for pair in pairs]
+        return [job.result() for job in jobs if job.result()]
+
+
+def _library(path: Path, side: str, workload: Workload, target_name: str, runtime: Sequence[Path]) -> None:
+    helpers = [file for file in (ROOT / "generators").rglob("*.py") if "@fl.generator" not in file.read_text()]
+    inputs = [workload.path, *helpers, _TIMING_LOOP, *runtime]
+    key = _digest(inputs, _compiler_version(side), compilers.target_string(side, target_name))
+    if _is_current(path, key):
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        compilers.generate(side, workload.path, workload.name, target_name, Path(scratch), "object")
+        switches = [f"-DHALIDE={side == HALIDE:d}", f"-DGPU={compilers.is_gpu(target_name):d}"]
+        options = ["-std=c99", "-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-s", "-Wl,-Bsymbolic,-z,defs"]
+        parts = [str(_TIMING_LOOP), f"{scratch}/pipeline.o", *map(str, runtime)]
+        compilers.run([_CC, *options, *switches, *parts, "-o", str(path), "-lpthread", "-ldl", "-lm"])
+    path.with_suffix(".key").write_text(key)
+
+
+def _runtime(folder: Path, side: str, target_name: str) -> list[Path]:
+    home = folder / target_name / side
+    home.mkdir(parents=True, exist_ok=True)
+    target_text = compilers.target_string(side, target_name)
+    if side == HALIDE:
+        key = _digest([], _compiler_version(side), target_text)
+        path = home / "runtime.o"
+        if not _is_current(path, key):
+            compilers.generate_halide_runtime(target_name, home).with_suffix(".key").write_text(key)
+        return [path]
+
+    target = Target.parse(target_text)
+    key = _digest(runtime_files.all_files(runtime_dir()))
+    objects = {source: home / Path(source).with_suffix(".o") for source in runtime_files.sources([target])}
+    for source, path in objects.items():
+        if not _is_current(path, key):
+            compilers.run(
+                [_CC, *runtime_files.compile_flags(target), "-c", str(runtime_dir() / source), "-o", str(path)]
+            )
+            path.with_suffix(".key").write_text(key)
+    return list(objects.values())
+
+
+def _is_current(path: Path, key: str) -> bool:
+    stamp = path.with_suffix(".key")
+    return path.exists() and stamp.exists() and stamp.read_text() == key
+
+
+@cache
+def _compiler_version(side: str) -> str:
+    if side == HALIDE:
+        return metadata.version("halide")
+    return _digest((ROOT / "forgeline").rglob("*.py"), metadata.version("llvmlite"))
+
+
+def _digest(files: Iterable[Path], *texts: str) -> str:
+    digest = hashlib.sha256("\n".join(texts).encode())
+    for file in sorted(files):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
