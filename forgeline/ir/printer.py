@@ -37,6 +37,20 @@ def format_module(module: Module) -> str:
     return _indented(outline(module))
 
 
+def format_loop_nest(block: s.Block) -> str:
+    """Only the allocations, stages, loops and stores, without their expressions."""
+    return _indented(_nest_lines(block))
+
+
+def _nest_lines(block: s.Block) -> tuple[Line, ...]:
+    lines: list[Line] = []
+    for stmt in block:
+        inner = tuple(line for each in own_blocks(stmt) for line in _nest_lines(each))
+        summary = _SUMMARIES.get(type(stmt))
+        lines.extend(inner if summary is None else [Line(summary(stmt), inner)])
+    return tuple(lines)
+
+
 def outline(module: Module) -> tuple[Line, ...]:
     """The listing of a module, as a tree."""
     writer = ExprWriter()
@@ -172,4 +186,12 @@ _HEADINGS: dict[type[s.Stmt], Callable[[Any, _Texts], str]] = {
     s.Launch: _launch,
     s.Barrier: lambda *_: "barrier()",
     s.TileProduct: _tile_product,
+}
+
+_SUMMARIES: dict[type[s.Stmt], Callable[[Any], str]] = {
+    s.Allocate: lambda stmt: f"store {stmt.name}",
+    s.Stage: lambda stmt: f"produce {stmt.name}:",
+    s.For: lambda stmt: f"{stmt.kind.value} {stmt.name}:",
+    s.Store: lambda stmt: f"{stmt.buffer}(...) = ...",
+    s.Atomic: lambda stmt: f"atomic {stmt.buffer}(...) = ...",
 }

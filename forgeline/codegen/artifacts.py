@@ -1,0 +1,54 @@
+"""The way in: a lowered module, or a list of variants, as machine code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from forgeline.abi.mangle import symbols
+from forgeline.codegen.cuda.ptx import compile_ptx
+from forgeline.codegen.cuda.table import device_module
+from forgeline.codegen.emit.program import Program
+from forgeline.codegen.host.device import needs_device
+from forgeline.codegen.host.dispatcher import dispatcher_unit
+from forgeline.codegen.host.entry import define_entry_points, module_metadata
+from forgeline.codegen.llvm.backend import Optimized
+from forgeline.codegen.machine import cpu_machine
+from forgeline.contract.signature import Signature
+from forgeline.contract.target import Target
+from forgeline.ir.module import Module
+from forgeline.ir.visit import walk
+
+
+class Artifacts:
+    """The forms of one flat module, each made when it is first asked for. `symbol` is the name that it exports."""
+
+    def __init__(self, module: Module, symbol: str | None = None, namespace: str = "") -> None:
+        self._module = module
+        self._machine = cpu_machine(module.target)
+        self._symbols = symbols(module.signature, symbol or module.name, namespace, module.target)
+
+    @cached_property
+    def ptx(self) -> str:
+        """Empty if there are no kernels."""
+        return compile_ptx(self._module) if self._module.kernels else ""
+
+    @cached_property
+    def llvm_source(self) -> str:
+        """The host's code as we write it, before LLVM has seen it."""
+        module, program = self._module, Program(self._module, self._machine)
+        table = None
+        if any(map(needs_device, walk(module.body))):
+            ptx = None if module.target.has("cuda_emulated") else self.ptx or None
+            table = device_module(program, module_metadata(program), ptx)
+        define_entry_points(program, self._symbols, table)
+        return program.unit.text()
+
+    @cached_property
+    def host(self) -> Optimized:
+        return Optimized(self.llvm_source, self._machine)
+
+
+def dispatcher_object(signature: Signature, name: str, variants: Sequence[tuple[Target, str]], namespace: str) -> bytes:
+    unit = dispatcher_unit(signature, name, variants, namespace)
+    return Optimized(unit.text(), unit.machine).object()

@@ -1,0 +1,83 @@
+"""Kernels as PTX."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from forgeline.codegen.cuda import kernel as kernels
+from forgeline.codegen.cuda.toolkit import device_library
+from forgeline.codegen.emit.calls import DEVICE_LIBRARY_PREFIX
+from forgeline.codegen.emit.function import Function
+from forgeline.codegen.emit.memory import from_stored
+from forgeline.codegen.emit.program import Program, host_address
+from forgeline.codegen.llvm.backend import Optimized
+from forgeline.codegen.llvm.syntax import Value, global_name, i32, stored_type_name
+from forgeline.codegen.machine import gpu_machine
+from forgeline.ir.module import Kernel, Module
+from forgeline.ir.stmt import Barrier
+
+_GLOBAL_POINTER = "ptr addrspace(1)"
+_SHARED = Value("ptr addrspace(3)", "@shared_memory")
+_AXES = "xyz"
+_MOST_THREADS = (1024, 1024, 64)
+_MOST_BLOCKS = (2**31 - 1, 65535, 65535)
+_WHOLE_WARP = i32(-1)
+
+
+def _barrier(fn: Function, _: Barrier) -> None:
+    fn.call("void", "llvm.nvvm.barrier0")
+
+
+def _shuffle_word(fn: Function, word: Value, lane: Value) -> Value:
+    return fn.call("i32", "llvm.nvvm.shfl.sync.idx.i32", _WHOLE_WARP, word, lane, i32(kernels.WARP_SIZE - 1))
+
+
+_DIALECT = kernels.kernel_dialect(_barrier, _shuffle_word)
+
+
+def _special_register(fn: Function, register: str, limit: int) -> Value:
+    if limit <= 1:
+        return i32(0)
+    name = f"llvm.nvvm.read.ptx.sreg.{register}"
+    fn.unit.declare(name, f"declare i32 @{name}()")
+    return fn.assign("i32", f"call range(i32 0, {limit}) i32 @{name}()")
+
+
+def _resolve(kernel: Kernel, fn: Function, name: str) -> Value | None:
+    if name == kernels.SHARED_MEMORY:
+        fn.unit.declare(_SHARED.text, f"{_SHARED.text} = external addrspace(3) global [0 x i8], align 16")
+        return _SHARED
+    registers = {kernels.LANE: ("laneid", kernels.WARP_SIZE)}
+    for axis, letter in enumerate(_AXES):
+        registers[kernels.id_name("thread", axis)] = (f"tid.{letter}", (kernel.threads or _MOST_THREADS)[axis])
+        registers[kernels.id_name("block", axis)] = (f"ctaid.{letter}", _MOST_BLOCKS[axis])
+    return _special_register(fn, *registers[name]) if name in registers else fn.program.constant_address(name)
+
+
+def _define_kernel(program: Program, kernel: Kernel, name: str) -> None:
+    fn = Function(program, _DIALECT, partial(_resolve, kernel))
+    parameters = []
+    for scalar in kernel.scalars:
+        parameters.append(Value(stored_type_name(scalar.type), fn.name()))
+        fn.bind(scalar.data, from_stored(fn, parameters[-1], scalar.type))
+    for buffer in kernel.buffers:
+        # A parameter that is both lets loads go through the read-only cache.
+        qualities = ["noalias"] * (len(program.aliases(buffer.name)) == 1) + ["readonly"] * (not buffer.is_written)
+        parameters.append(Value(" ".join([_GLOBAL_POINTER, *qualities]), fn.name()))
+        fn.bind(host_address(buffer.name), Value(_GLOBAL_POINTER, parameters[-1].text))
+    if kernels.can_fault(kernel, program.module.target):
+        parameters.append(Value("ptr", fn.name()))
+        fn.bind(kernels.FAULT_FLAG, parameters[-1])
+    kernels.emit_body(fn, kernel)
+    fn.finish("ptx_kernel void", name, parameters, "convergent")
+    for letter, count in zip(_AXES, kernel.threads or (), strict=False):
+        program.unit.annotate("nvvm.annotations", f'ptr {global_name(name)}, !"maxntid{letter}", i32 {max(count, 1)}')
+
+
+def compile_ptx(module: Module) -> str:
+    machine = gpu_machine(module.target)
+    program = Program(module, machine)
+    for position, kernel in enumerate(module.kernels):
+        _define_kernel(program, kernel, kernels.entry_name(kernel, position))
+    needs_library = any(name.startswith(DEVICE_LIBRARY_PREFIX) for name in program.unit.declared)
+    return Optimized(program.unit.text(), machine, device_library() if needs_library else None).assembly()

@@ -1,0 +1,39 @@
+"""The `fl_rt_module_t` through which the runtime finds a function's kernels."""
+
+from __future__ import annotations
+
+from forgeline.codegen.cuda.emulated import define_emulated_kernel
+from forgeline.codegen.cuda.kernel import can_fault, entry_name
+from forgeline.codegen.cuda.toolkit import assemble
+from forgeline.codegen.emit.program import Program
+from forgeline.codegen.llvm.syntax import NULL, Value, i32
+from forgeline.codegen.llvm.unit import struct
+from forgeline.codegen.machine import OLDEST_GPU
+
+_IMAGE_ALIGNMENT = 16
+
+
+def _images(program: Program, ptx: str) -> list[Value]:
+    unit, module = program.unit, program.module
+    archs = sorted({max(arch, OLDEST_GPU) for arch in module.target.cuda_archs})
+    images = [(cubin, arch, False) for cubin, arch in zip(assemble(ptx, archs, module.name), archs, strict=True)]
+    images.append((ptx.encode() + b"\0", OLDEST_GPU, True))
+    return [struct([unit.data(data, _IMAGE_ALIGNMENT), i32(arch), i32(is_ptx)]) for data, arch, is_ptx in images]
+
+
+def device_module(program: Program, metadata: Value, ptx: str | None) -> Value:
+    """Without `ptx`, any kernels are compiled for the emulated device."""
+    unit, module = program.unit, program.module
+    rows = []
+    for position, kernel in enumerate(module.kernels):
+        name = entry_name(kernel, position)
+        emulated = define_emulated_kernel(program, kernel, name) if ptx is None else NULL
+        takes_fault_flag = ptx is None or can_fault(kernel, module.target)
+        count = len(kernel.scalars) + len(kernel.buffers)
+        rows.append(struct([unit.string(name), emulated, i32(count), i32(takes_fault_flag)]))
+    images = [] if ptx is None else _images(program, ptx)
+    driver = "fl_rt_emulated_driver" if module.target.has("cuda_emulated") else "fl_rt_cuda_driver"
+    tables = [unit.constant(struct(table)) if table else NULL for table in (rows, images)]
+    return unit.variable(
+        struct([NULL, unit.function_address(driver, "ptr"), metadata, *tables, i32(len(rows)), i32(len(images))])
+    )

@@ -1,0 +1,71 @@
+"""The two parts of NVIDIA's toolkit that compiling needs. Neither needs a GPU or a driver."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from forgeline.contract.errors import ForgelineError
+
+_REMEDY = "install it with: pip install 'forgeline[cuda]'"
+_DEVICE_LIBRARY = "nvvm/libdevice/libdevice.10.bc"
+
+
+def _toolkit_folders() -> Iterator[Path]:
+    wheels = importlib.util.find_spec("nvidia")
+    for folder in (wheels and wheels.submodule_search_locations) or ():
+        yield from (Path(folder, "cu13"), Path(folder, "cuda_nvcc"))
+    yield from (Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ)
+    yield Path("/usr/local/cuda")
+
+
+@cache
+def device_library() -> bytes:
+    """The bitcode of NVIDIA's maths functions."""
+    for folder in _toolkit_folders():
+        if (folder / _DEVICE_LIBRARY).is_file():
+            return (folder / _DEVICE_LIBRARY).read_bytes()
+    raise ForgelineError(f"compiling this maths for CUDA needs NVIDIA's libdevice; {_REMEDY}")
+
+
+def _linker() -> Any:
+    try:
+        from cuda.bindings import nvjitlink
+
+        nvjitlink.version()
+    except (ImportError, RuntimeError):
+        raise ForgelineError(f"compiling for CUDA needs NVIDIA's nvJitLink; {_REMEDY}") from None
+    return nvjitlink
+
+
+def _assemble(linker: Any, ptx: bytes, arch: int, name: str) -> bytes:
+    options = [f"-arch=sm_{arch}", "-O3", "-no-cache"]
+    try:
+        handle = linker.create(len(options), options)
+    except linker.nvJitLinkError:
+        raise ForgelineError(f"the installed nvJitLink cannot compile for sm_{arch}; {_REMEDY}") from None
+    try:
+        linker.add_data(handle, linker.InputType.PTX, ptx, len(ptx), "kernels.ptx")
+        linker.complete(handle)
+        cubin = bytearray(linker.get_linked_cubin_size(handle))
+        linker.get_linked_cubin(handle, cubin)
+    except linker.nvJitLinkError:
+        log = bytearray(linker.get_error_log_size(handle))
+        linker.get_error_log(handle, log)
+        reason = log.decode(errors="replace").strip("\0\n ")
+        raise ForgelineError(f"{name}: its kernels cannot be assembled for sm_{arch}:\n{reason}") from None
+    finally:
+        linker.destroy(handle)
+    return bytes(cubin)
+
+
+def assemble(ptx: str, archs: Sequence[int], name: str) -> list[bytes]:
+    """A cubin for each architecture."""
+    linker, source = _linker(), ptx.encode() + b"\0"
+    with ThreadPoolExecutor(len(archs)) as pool:
+        return list(pool.map(lambda arch: _assemble(linker, source, arch, name), archs))

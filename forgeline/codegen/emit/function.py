@@ -1,0 +1,186 @@
+"""A function being emitted: the names in scope, the values already computed, and what must be undone on the way out.
+
+How each operation and statement is emitted is looked up in a `Dialect`, which differs for host code and kernels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from forgeline.codegen.emit.program import Program
+from forgeline.codegen.emit.unwind import Unwinder
+from forgeline.codegen.llvm.builder import Builder
+from forgeline.codegen.llvm.syntax import Value
+from forgeline.contract.errors import ForgelineError
+from forgeline.ir.expr import IMPURE, Expr, Op
+from forgeline.ir.stmt import Block, Let, Stmt, Store
+
+ExprTable = Mapping[Op | str, Callable[["Function", Expr], Value]]  # An intrinsic may be listed by its name.
+OperandTable = Mapping[Op | str, Callable[["Function", Expr], Sequence[Expr]]]
+StmtTable = Mapping[type[Stmt], Callable[["Function", Any], None]]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    place: str  # Where its code runs, for messages.
+    expressions: ExprTable
+    operands: OperandTable  # What to compute first, where that is not a node's `args`.
+    statements: StmtTable
+    prepare: Callable[[Function, Stmt], None] | None = None  # Runs before each statement.
+
+
+class Loop(NamedTuple):
+    next_turn: str
+    done: str
+    held: int  # How many cleanups were pending at its start.
+
+
+class _Binding(NamedTuple):
+    value: Value
+    level: int  # The depth of the innermost loop in which it changes.
+
+
+def _truncate(table: dict[Any, Any], size: int) -> None:
+    while len(table) > size:
+        table.popitem()
+
+
+class Function(Builder):
+    """`resolve` supplies the names that the function does not bind. It runs in the prologue, once for each."""
+
+    def __init__(self, program: Program, dialect: Dialect, resolve: Callable[[Function, str], Value | None]) -> None:
+        super().__init__(program.unit)
+        self.program = program
+        self.dialect = dialect
+        self.unwinder = Unwinder(self)
+        self.loops: list[Loop] = []
+        self._resolve = resolve
+        self._outer: dict[str, Value] = {}
+        self._names: dict[str, _Binding] = {}
+        self._hidden: list[tuple[str, _Binding | None]] = []
+        self._pure: dict[Expr, Value] = {}
+        self._loaded: dict[Expr, Value] = {}
+        self._loaded_from: dict[frozenset[str], list[Expr]] = {}
+        self._instructions: dict[str, Value] = {}
+
+    def find(self, name: str) -> Value | None:
+        if name in self._names:
+            return self._names[name].value
+        if name not in self._outer:
+            with self.prologue():
+                found = self._resolve(self, name)
+            if found is None:
+                return None
+            self._outer[name] = found
+        return self._outer[name]
+
+    def lookup(self, name: str) -> Value:
+        found = self.find(name)
+        if found is None:
+            raise LookupError(f"{name} is not bound in {self.program.module.name}")
+        return found
+
+    def bind(self, name: str, value: Value, level: int | None = None) -> None:
+        """Bind a name until the end of the scope."""
+        if name in self._names or name in self._outer:
+            self._pure = {expr: known for expr, known in self._pure.items() if name not in expr.free}
+            self.forget_loads()
+        self._hidden.append((name, self._names.get(name)))
+        self._names[name] = _Binding(value, len(self.loops) if level is None else level)
+
+    def level(self, expr: Expr) -> int:
+        """The depth of the innermost loop in which the expression may change."""
+        if expr.reads:
+            return len(self.loops)
+        return max((self._names[name].level for name in expr.free if name in self._names), default=0)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Wrap code that does not dominate what follows it, or whose names must not outlast it."""
+        pure, hidden = self._pure, len(self._hidden)
+        sizes = [(table, len(table)) for table in (pure, self._loaded, self._instructions)]
+        yield
+        self._pure = pure
+        for table, size in sizes:
+            _truncate(table, size)
+        while len(self._hidden) > hidden:
+            name, previous = self._hidden.pop()
+            if previous is None:
+                del self._names[name]
+            else:
+                self._names[name] = previous
+
+    def reuse(self, type_: str, instruction: str) -> Value:
+        """An instruction without effects, emitted unless the same one already dominates this place."""
+        if instruction not in self._instructions:
+            self._instructions[instruction] = self.assign(type_, instruction)
+        return self._instructions[instruction]
+
+    def _known(self, expr: Expr) -> Value | None:
+        return self._pure.get(expr) or self._loaded.get(expr)
+
+    def value(self, root: Expr) -> Value:
+        """Emit whatever part of an expression has not been computed. Operands go first, so this barely recurses."""
+        stack = [root]
+        while (result := self._known(root)) is None:
+            expr = stack[-1]
+            if self._known(expr) is not None:
+                stack.pop()
+                continue
+            expansion = self.program.expansion(expr) if expr.args else None
+            missing = [each for each in self._operands(expr, expansion) if self._known(each) is None]
+            if missing:
+                stack.extend(reversed(missing))
+            else:
+                self._remember(expr, self._emit(expr) if expansion is None else self.value(expansion))
+        return result
+
+    def _operands(self, expr: Expr, expansion: Expr | None) -> Sequence[Expr]:
+        if expansion is not None:
+            return (expansion,)
+        special = self.dialect.operands.get(expr.data if expr.op is Op.INTRINSIC else expr.op)
+        return expr.args if special is None else special(self, expr)
+
+    def _emit(self, expr: Expr) -> Value:
+        table = self.dialect.expressions
+        emit = (table.get(expr.data) if expr.op is Op.INTRINSIC else None) or table.get(expr.op)
+        if emit is None:
+            raise ForgelineError(f"{self.program.module.name}: {expr.op.name.lower()} cannot run {self.dialect.place}")
+        return emit(self, expr)
+
+    def _remember(self, expr: Expr, value: Value) -> None:
+        if expr.reads:
+            self._loaded[expr] = value
+            self._loaded_from.setdefault(expr.reads, []).append(expr)
+        else:
+            self._pure[expr] = value
+
+    def forget_loads(self) -> None:
+        self._loaded.clear()
+        self._loaded_from.clear()
+
+    def _forget_changed(self, stmt: Stmt) -> None:
+        if not isinstance(stmt, Let | Store) or any(IMPURE in reads for reads in self._loaded_from):
+            self.forget_loads()
+        elif isinstance(stmt, Store):
+            changed = self.program.aliases(stmt.buffer)
+            for reads in [reads for reads in self._loaded_from if not changed.isdisjoint(reads)]:
+                for expr in self._loaded_from.pop(reads):
+                    self._loaded.pop(expr, None)
+
+    def block(self, statements: Block) -> None:
+        self.forget_loads()
+        with self.scope(), self.unwinder.scope():
+            for stmt in statements:
+                emit = self.dialect.statements.get(type(stmt))
+                if emit is None:
+                    kind = type(stmt).__name__.lower()
+                    raise ForgelineError(f"{self.program.module.name}: {kind} cannot run {self.dialect.place}")
+                if self.dialect.prepare is not None:
+                    self.dialect.prepare(self, stmt)
+                emit(self, stmt)
+                self._forget_changed(stmt)
+        self.forget_loads()

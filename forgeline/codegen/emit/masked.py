@@ -1,0 +1,81 @@
+"""Loads and stores of some of a vector's lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from forgeline.codegen.llvm import lanes
+from forgeline.codegen.llvm.builder import Builder
+from forgeline.codegen.llvm.outline import call_outlined
+from forgeline.codegen.llvm.syntax import Value, i32, stored_type_name, suffix
+from forgeline.codegen.machine import Machine
+from forgeline.ir.types import Type
+
+
+def _has_instruction(machine: Machine, type_: Type) -> bool:
+    return machine.has("avx512bw") or machine.has("v") or (machine.has("avx") and type_.bits >= 32)
+
+
+def _when(
+    builder: Builder, condition: Value, then: Callable[[], Value | None], otherwise: Value | None
+) -> Value | None:
+    before, taken, joined = builder.current, builder.label("taken"), builder.label("joined")
+    builder.branch(condition, taken, joined)
+    builder.start(taken)
+    result, last = then(), builder.current
+    builder.fall_into(joined)
+    return None if result is None or otherwise is None else builder.phi((result, last), (otherwise, before))
+
+
+def _load_one(builder: Builder, type_: Type, pointer: Value, mask: Value) -> Value:
+    element = stored_type_name(type_.element)
+    zero = Value(element, "zeroinitializer")
+    return _when(builder, mask, lambda: builder.load(element, pointer), zero) or zero
+
+
+def _store_one(builder: Builder, value: Value, pointer: Value, mask: Value) -> None:
+    _when(builder, mask, lambda: builder.store(value, pointer), None)
+
+
+def _lane_pointer(builder: Builder, type_: Type, first: Value, offsets: tuple[Value, ...], lane: int) -> Value:
+    position = lanes.extract(builder, offsets[0], lane) if offsets else lane
+    return builder.offset(first, stored_type_name(type_.element), position)
+
+
+def _native_name(operation: str, type_: Type) -> str:
+    return f"llvm.masked.{operation}.{suffix(type_.with_bits(8) if type_.is_bool else type_)}.p0"
+
+
+def load(builder: Builder, type_: Type, first: Value, mask: Value, offsets: Value | None) -> Value:
+    """The lanes are at `offsets` from `first`, or one after another. The result has the type that memory has."""
+    stored = stored_type_name(type_)
+    if type_.lanes == 1:
+        return _load_one(builder, type_, first, mask)
+    if offsets is None and _has_instruction(builder.machine, type_):
+        zero = Value(stored, "zeroinitializer")
+        return builder.call(stored, _native_name("load", type_), first, i32(type_.bytes), mask, zero)
+
+    def by_lane(inner: Builder, first: Value, mask: Value, *offsets: Value) -> Value:
+        pointers = [_lane_pointer(inner, type_, first, offsets, lane) for lane in range(type_.lanes)]
+        loaded = [_load_one(inner, type_, at, lanes.extract(inner, mask, lane)) for lane, at in enumerate(pointers)]
+        return lanes.pack(inner, loaded)
+
+    arguments = (first, mask) if offsets is None else (first, mask, offsets)
+    if builder.machine.family == "gpu":
+        return by_lane(builder, *arguments)
+    return call_outlined(builder, "load_if", stored, by_lane, *arguments)
+
+
+def store(builder: Builder, type_: Type, value: Value, first: Value, mask: Value, offsets: Value | None) -> None:
+    def by_lane(inner: Builder, value: Value, first: Value, mask: Value, *offsets: Value) -> None:
+        for lane in range(type_.lanes):
+            pointer = _lane_pointer(inner, type_, first, offsets, lane)
+            _store_one(inner, lanes.extract(inner, value, lane), pointer, lanes.extract(inner, mask, lane))
+
+    arguments = (value, first, mask) if offsets is None else (value, first, mask, offsets)
+    if type_.lanes == 1 or builder.machine.family == "gpu":
+        by_lane(builder, *arguments)
+    elif offsets is None and _has_instruction(builder.machine, type_):
+        builder.call("void", _native_name("store", type_), value, first, i32(type_.bytes), mask)
+    else:
+        call_outlined(builder, "store_if", "void", by_lane, *arguments)

@@ -1,0 +1,118 @@
+"""Loads and stores: whole vectors where the lanes are neighbours, and lane by lane elsewhere."""
+
+from __future__ import annotations
+
+from forgeline.codegen.emit import masked
+from forgeline.codegen.emit.addresses import Index, advance, first_address, lane_addresses, split_index
+from forgeline.codegen.emit.calls import as_handle
+from forgeline.codegen.emit.function import ExprTable, Function, OperandTable, StmtTable
+from forgeline.codegen.llvm import lanes
+from forgeline.codegen.llvm.syntax import Value, i32, stored_type_name, type_name
+from forgeline.ir.expr import ZERO, Expr, Op, broadcast, ramp
+from forgeline.ir.stmt import Prefetch, Store
+from forgeline.ir.types import Type
+
+
+def to_stored(fn: Function, value: Value, type_: Type) -> Value:
+    return fn.convert("zext", value, stored_type_name(type_))
+
+
+def from_stored(fn: Function, value: Value, type_: Type) -> Value:
+    return fn.assign(type_name(type_), f"icmp ne {value}, zeroinitializer") if type_.is_bool else value
+
+
+def _qualities(fn: Function, buffer: str, type_: Type) -> str:
+    alignment = type_.bytes * (type_.lanes if fn.machine.family == "gpu" else 1)
+    return f"align {alignment & -alignment}, !tbaa {fn.program.alias_tag(buffer)}"
+
+
+def _read(fn: Function, buffer: str, type_: Type, pointer: Value) -> Value:
+    stored = stored_type_name(type_)
+    return fn.assign(stored, f"load {stored}, {pointer}, {_qualities(fn, buffer, type_)}")
+
+
+def _write(fn: Function, buffer: str, type_: Type, value: Value, pointer: Value) -> None:
+    fn.emit(f"store {value}, {pointer}, {_qualities(fn, buffer, type_)}")
+
+
+def _reversed(fn: Function, vector: Value) -> Value:
+    return lanes.permute(fn, vector, None, reversed(range(lanes.shape(vector)[0])))
+
+
+def _is_backwards(fn: Function, index: Index) -> bool:
+    return index.step == -1 and fn.machine.family != "gpu"
+
+
+def _last_address(fn: Function, first: Value, type_: Type) -> Value:
+    return advance(fn, first, stored_type_name(type_.element), 1 - type_.lanes)
+
+
+def _load(fn: Function, expr: Expr) -> Value:
+    buffer, type_ = expr.data, expr.type
+    index = split_index(fn, expr.args[0] if expr.args else ZERO)
+    first = first_address(fn, buffer, type_, index)
+    if type_.lanes == 1 or index.step == 1:
+        value = _read(fn, buffer, type_, first)
+    elif index.step == 0:
+        value = lanes.splat(fn, _read(fn, buffer, type_.element, first), type_.lanes)
+    elif _is_backwards(fn, index):
+        value = _reversed(fn, _read(fn, buffer, type_, _last_address(fn, first, type_)))
+    else:
+        addresses = lane_addresses(fn, first, type_, index)
+        value = lanes.pack(fn, [_read(fn, buffer, type_.element, address) for address in addresses])
+    return from_stored(fn, value, type_)
+
+
+def _offsets(fn: Function, index: Index, count: int) -> Value | None:
+    if index.stride is not None and index.step != 1:
+        return fn.value(ramp(ZERO, index.stride, count))
+    return None if index.spread is None else fn.value(index.spread)
+
+
+def _load_if(fn: Function, expr: Expr) -> Value:
+    type_, index = expr.type, split_index(fn, expr.args[1] if expr.args[1:] else ZERO)
+    mask = fn.value(broadcast(expr.args[0], type_.lanes))
+    first = first_address(fn, expr.data, type_, index)
+    return from_stored(fn, masked.load(fn, type_, first, mask, _offsets(fn, index, type_.lanes)), type_)
+
+
+def _store(fn: Function, stmt: Store) -> None:
+    buffer, type_ = stmt.buffer, stmt.value.type
+    value = to_stored(fn, fn.value(stmt.value), type_)
+    index = split_index(fn, stmt.indices[0] if stmt.indices else ZERO)
+    first = first_address(fn, buffer, type_, index)
+    if stmt.mask is not None:
+        mask = fn.value(broadcast(stmt.mask, type_.lanes))
+        masked.store(fn, type_, value, first, mask, _offsets(fn, index, type_.lanes))
+    elif type_.lanes == 1 or index.step == 1:
+        _write(fn, buffer, type_, value, first)
+    elif _is_backwards(fn, index):
+        _write(fn, buffer, type_, _reversed(fn, value), _last_address(fn, first, type_))
+    else:
+        for lane, address in enumerate(lane_addresses(fn, first, type_, index)):
+            _write(fn, buffer, type_.element, lanes.extract(fn, value, lane), address)
+
+
+def _element_address(fn: Function, buffer: str, indices: tuple[Expr, ...]) -> Value:
+    return first_address(fn, buffer, fn.program.element_types[buffer], split_index(fn, indices[0] if indices else ZERO))
+
+
+def _prefetch(fn: Function, stmt: Prefetch) -> None:
+    if fn.machine.family not in ("gpu", "wasm"):
+        for_reading, keep_close, is_data = i32(0), i32(3), i32(1)
+        address = _element_address(fn, stmt.buffer, stmt.indices)
+        fn.call("void", "llvm.prefetch.p0", address, for_reading, keep_close, is_data)
+
+
+def _operands(fn: Function, expr: Expr) -> list[Expr]:
+    masks = 1 if expr.op is Op.LOAD_IF else 0
+    return [*expr.args[:masks], *(part for index in expr.args[masks:] for part in split_index(fn, index).operands)]
+
+
+EXPRESSIONS: ExprTable = {
+    Op.LOAD: _load,
+    Op.LOAD_IF: _load_if,
+    Op.ADDRESS: lambda fn, expr: as_handle(fn, _element_address(fn, expr.data, expr.args)),
+}
+OPERANDS: OperandTable = {Op.LOAD: _operands, Op.LOAD_IF: _operands, Op.ADDRESS: _operands}
+STATEMENTS: StmtTable = {Store: _store, Prefetch: _prefetch}

@@ -1,0 +1,1 @@
+"""Rewrite the operations that a machine lacks, or does badly, in terms of those that it has."""

@@ -1,0 +1,45 @@
+"""Float32 arithmetic for approximations, whose steps must keep their order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from forgeline.codegen.expand.terms import exact, native
+from forgeline.codegen.machine import Machine
+from forgeline.ir.expr import Expr, Op, Operand, const
+
+# Adding this to a small number rounds it to an integer, which then stands in the sum's lowest bits.
+ROUNDER = 1.5 * 2**23
+
+
+def times(a: Operand, b: Operand) -> Expr:
+    return exact(Op.MUL, a, b)
+
+
+def plus(a: Operand, b: Operand) -> Expr:
+    return exact(Op.ADD, a, b)
+
+
+def minus(a: Operand, b: Operand) -> Expr:
+    return exact(Op.SUB, a, b)
+
+
+def multiply_add(a: Expr, b: Operand, c: Operand, machine: Machine) -> Expr:
+    """Fused where the machine can, unless every machine must give the same bits."""
+    if machine.is_strict:
+        return plus(times(a, b), c)
+    return native("fmuladd", a, *(each if isinstance(each, Expr) else const(each, a.type) for each in (b, c)))
+
+
+def polynomial(x: Expr, coefficients: Sequence[float], machine: Machine) -> Expr:
+    """The constant term comes first."""
+    total = const(coefficients[-1], x.type)
+    for coefficient in coefficients[-2::-1]:
+        total = multiply_add(total, x, coefficient, machine)
+    return total
+
+
+def odd_series(x: Expr, coefficients: Sequence[float], machine: Machine) -> Expr:
+    """x + x³ P(x²)"""
+    square = times(x, x)
+    return multiply_add(times(x, square), polynomial(square, coefficients, machine), x, machine)

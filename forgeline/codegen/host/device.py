@@ -1,0 +1,83 @@
+"""The host's side of CUDA: opening the device, keeping buffers in step, and launching kernels."""
+
+from __future__ import annotations
+
+from forgeline.codegen.emit.function import Function, StmtTable
+from forgeline.codegen.emit.unwind import Cleanup
+from forgeline.codegen.host import names
+from forgeline.codegen.host.descriptors import descriptor_of, read_field
+from forgeline.codegen.llvm.syntax import Value, i32
+from forgeline.ir.expr import Expr
+from forgeline.ir.stmt import Allocate, If, Launch, Memory, Move, Stmt, Transfer
+from forgeline.ir.visit import walk
+
+_DIRTY_MARKS = {Move.WROTE_HOST: "fl_rt_set_host_dirty", Move.WROTE_DEVICE: "fl_rt_set_device_dirty"}
+
+
+def needs_device(stmt: Stmt) -> bool:
+    """Whether this statement itself uses the device."""
+    if isinstance(stmt, Allocate):
+        return stmt.memory in (Memory.DEVICE, Memory.MIRRORED)
+    return isinstance(stmt, Launch) or (isinstance(stmt, Transfer) and stmt.move not in _DIRTY_MARKS)
+
+
+def open_device_if_needed(fn: Function, stmt: Stmt) -> None:
+    """Open it as late as can be, and inside any branch, so that checks and bounds queries need no driver."""
+    module = fn.find(names.DEVICE_MODULE)
+    if module is None or isinstance(stmt, If) or fn.find(names.DEVICE_CALL) is not None:
+        return
+    if not any(map(needs_device, walk((stmt,)))):
+        return
+    unwinder, status = fn.unwinder, fn.slot("i32")
+    call = fn.call("ptr", "fl_rt_device_begin", module, status)
+    unwinder.exit_if(fn.assign("i1", f"icmp eq {call}, null"), lambda: fn.load("i32", status))
+
+    def end(status: Value) -> Value:
+        return fn.call("i32", "fl_rt_device_end", call, status)
+
+    unwinder.pending.append(
+        Cleanup(
+            on_leave=lambda: unwinder.check(end(i32(0))),
+            on_unwind=lambda: fn.store(end(fn.load("i32", unwinder.status)), unwinder.status),
+        )
+    )
+    fn.bind(names.DEVICE_CALL, call)
+    open_device_ledger(fn, call)
+
+
+def open_device_ledger(fn: Function, call: Value) -> None:
+    fn.unwinder.open_ledger(names.DEVICE_LEDGER, "i64", lambda at: fn.call("void", "fl_rt_device_free", call, at))
+
+
+def _transfer(fn: Function, stmt: Transfer) -> None:
+    descriptor = descriptor_of(fn, stmt.buffer)
+    if stmt.move in _DIRTY_MARKS:
+        fn.call("void", _DIRTY_MARKS[stmt.move], descriptor)
+        return
+    arguments = (fn.lookup(names.DEVICE_CALL), descriptor, fn.unit.string(stmt.buffer))
+    if stmt.move is Move.TO_HOST:
+        fn.unwinder.check(fn.call("i32", "fl_rt_to_host", *arguments))
+        return
+    roles = {argument.name: argument.role for argument in fn.program.module.signature.arguments}
+    is_read = roles.get(stmt.buffer) in ("input", "inout")
+    fn.unwinder.check(fn.call("i32", "fl_rt_to_device", *arguments, i32(is_read)))
+
+
+def _parameter_bits(fn: Function, scalar: Expr) -> Value:
+    return fn.convert("zext", fn.convert("bitcast", fn.value(scalar), f"i{scalar.type.bits}"), "i64")
+
+
+def _device_memory(fn: Function, buffer: str) -> Value:
+    return fn.find(names.device_address(buffer)) or read_field(fn, descriptor_of(fn, buffer), "device")
+
+
+def _launch(fn: Function, stmt: Launch) -> None:
+    kernel = [kernel.name for kernel in fn.program.module.kernels].index(stmt.kernel)
+    values = [_parameter_bits(fn, scalar) for scalar in stmt.scalars]
+    values += [_device_memory(fn, buffer) for buffer in stmt.buffers]
+    shape = [fn.convert("trunc", fn.value(size), "i32") for size in (*stmt.grid, *stmt.threads, stmt.shared_bytes)]
+    call = fn.lookup(names.DEVICE_CALL)
+    fn.unwinder.check(fn.call("i32", "fl_rt_launch", call, i32(kernel), fn.scratch(shape), fn.scratch(values)))
+
+
+STATEMENTS: StmtTable = {Transfer: _transfer, Launch: _launch}

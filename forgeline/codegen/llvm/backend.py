@@ -1,0 +1,90 @@
+"""Optimise LLVM text, and turn it into machine code."""
+
+from __future__ import annotations
+
+import weakref
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from forgeline.codegen.machine import Machine
+
+
+@cache
+def initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+@cache
+def _target_machine(triple: str, cpu: str, features: tuple[str, ...], abi: str) -> Any:
+    initialize()
+    is_position_independent = not triple.startswith(("nvptx", "wasm"))
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=cpu,
+        features=",".join(name if name.startswith("-") else f"+{name}" for name in features),
+        opt=3,
+        reloc="pic" if is_position_independent else "default",
+        codemodel="default",
+        abiname=abi,
+    )
+
+
+def _dispose(module: Any, context: Any) -> None:
+    """The order matters, and the collector keeps none."""
+    module.close()
+    context.close()
+
+
+class Optimized:
+    """A module that has been through LLVM's passes. `library` is bitcode whose functions it may take in."""
+
+    def __init__(self, text: str, machine: Machine, library: bytes | None = None) -> None:
+        self._machine = _target_machine(machine.triple, machine.cpu, machine.features, machine.abi)
+        layout = str(self._machine.target_data)
+        # A context of its own: names of types and metadata in a shared one would depend on earlier modules.
+        self._context = llvm.create_context()
+        self._module = llvm.parse_assembly(f'target datalayout = "{layout}"\n{text}', self._context)
+        weakref.finalize(self, _dispose, self._module, self._context)
+        self._module.name = "forgeline"
+        self._module.verify()
+        if library is not None:
+            self._link(library, machine.triple, layout)
+        self._optimize(machine)
+
+    def _link(self, bitcode: bytes, triple: str, layout: str) -> None:
+        library = llvm.parse_bitcode(bitcode, self._context)
+        library.triple, library.data_layout = triple, layout
+        for function in library.functions:
+            if not function.is_declaration:
+                function.linkage = "linkonce_odr"  # Only those that are called get linked.
+        ours = {function.name for function in self._module.functions if not function.is_declaration}
+        self._module.link_in(library)
+        for function in self._module.functions:
+            if not function.is_declaration and function.name not in ours:
+                function.linkage = "internal"
+
+    def _optimize(self, machine: Machine) -> None:
+        # Vectorising and unrolling are the schedule's to ask for.
+        options = llvm.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = False
+        options.slp_vectorization = machine.family != "gpu"
+        with llvm.create_pass_builder(self._machine, options) as builder, builder.getModulePassManager() as passes:
+            passes.run(self._module, builder)
+
+    # Making machine code changes a module, so each of these works on a copy.
+
+    def object(self) -> bytes:
+        with self._module.clone() as copy:
+            return bytes(self._machine.emit_object(copy))
+
+    def assembly(self) -> str:
+        with self._module.clone() as copy:
+            return str(self._machine.emit_assembly(copy))
+
+    def text(self) -> str:
+        return str(self._module)
+
+    def bitcode(self) -> bytes:
+        return bytes(self._module.as_bitcode())

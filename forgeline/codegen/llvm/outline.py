@@ -1,0 +1,20 @@
+"""Long and seldom-run sequences, emitted once as functions of their own: LLVM's time goes with the size of its input."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from forgeline.codegen.llvm.builder import Builder
+from forgeline.codegen.llvm.syntax import Value
+
+
+def call_outlined(caller: Builder, purpose: str, result: str, body: Callable[..., Value | None], *args: Value) -> Value:
+    """Call a helper that `body(builder, *parameters)` emits. Its purpose and types must decide what it does."""
+    name = re.sub(r"[^\w$]", "", "$".join([purpose, result, *(arg.type for arg in args)]))
+    if not caller.unit.defines(name):
+        helper = Builder(caller.unit)
+        parameters = [Value(arg.type, helper.name()) for arg in args]
+        helper.emit(f"ret {body(helper, *parameters) or 'void'}")
+        helper.finish(f"private {result}", name, parameters, "noinline")
+    return caller.call(result, name, *args)
