@@ -1,0 +1,87 @@
+"""The work that the build hands to an executor, as plain data.
+
+Discovering, evaluating and running a command need the project's files, so they run in its root. The other jobs carry
+all that they need and can run on any machine that has the same compiler.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from forgeline.contract.errors import Site
+
+
+class DiscoverJob(NamedTuple):
+    """List the generators and aliases that one file registers. Makes `names`, a JSON list."""
+
+    source: str
+    folders: Sequence[str]  # searched for imports, before the root
+    data: Mapping[str, Sequence[str]]  # what `data_path` answers
+
+
+class EvaluateJob(NamedTuple):
+    """Run one generator. Makes `definition`, `sites`, and `params`, a JSON object of the resolved values."""
+
+    sources: Sequence[str]
+    folders: Sequence[str]
+    data: Mapping[str, Sequence[str]]
+    generator: str
+    target: str
+    params: Mapping[str, object]
+    param_sites: Mapping[str, Site]
+    rule_site: Site
+
+
+class CompileJob(NamedTuple):
+    """Compile a definition. Makes one file for each kind in `emit`."""
+
+    definition: str
+    sites: str
+    name: str
+    symbol: str
+    namespace: str
+    emit: Sequence[str]
+
+
+class DispatchJob(NamedTuple):
+    """Compile the entry point that picks among variants, best first. Makes `object` and `c_header`."""
+
+    definitions: Sequence[str]
+    symbols: Sequence[str]
+    name: str
+    namespace: str
+
+
+class ExtensionJob(NamedTuple):
+    """Write the glue of a Python extension. Makes `source` and `stub`."""
+
+    module: str
+    target: str
+    definitions: Sequence[str]
+    names: Sequence[str]
+    namespaces: Sequence[str]
+
+
+class CommandJob(NamedTuple):
+    """Run a program, with no shell. It writes its own files."""
+
+    argv: Sequence[str]
+    variables: Mapping[str, str]  # set on top of the build's environment
+
+
+Job = DiscoverJob | EvaluateJob | CompileJob | DispatchJob | ExtensionJob | CommandJob
+
+
+class Result(NamedTuple):
+    files: Mapping[str, bytes] = {}
+    reads: Mapping[str, str] = {}  # see `contract.reads`; given after a failure too
+    log: str = ""  # all that the job printed
+    error: str = ""  # the message for the user; empty on success
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self.error == INTERRUPTED.error
+
+
+INTERRUPTED = Result(error="interrupted")

@@ -1,0 +1,217 @@
+"""`GeneratorLibrary` and `GeneratorLibraries`.
+
+    sources, params ─ evaluate ─ definition ─ compile ─ object, header ─ archive
+
+A platform with several variants evaluates and compiles each, and adds a dispatcher. Compile reads only the
+definition, so an edit that leaves the definition alone stops there.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from forgeline.contract import outputs, params
+from forgeline.contract.errors import ForgelineError
+from forgeline.contract.jobs import CompileJob, DispatchJob, EvaluateJob
+from forgeline.contract.platforms import variant_name
+from forgeline.contract.target import Target
+from forgeline_rules import attributes
+from forgeline_rules.actions import COMPILER_TIMEOUT, RunJob
+from forgeline_rules.context import Context
+from forgeline_rules.engine.explain import PARAM
+from forgeline_rules.engine.steps import Step
+from forgeline_rules.kinds.c_steps import add_archive
+from forgeline_rules.model import Function, Kind, Library, Provided, Unsuitable, Variant
+
+GENERATOR_TIMEOUT = 60.0
+
+_ALWAYS_MADE = ("static_library", "c_header")
+
+
+def import_folders(context: Context, sources: Sequence[str]) -> list[str]:
+    """A generated source may import from the package that it belongs to, as well as from beside itself."""
+    return list(dict.fromkeys([*(os.path.dirname(source) or os.curdir for source in sources), context.package or "."]))
+
+
+def _analyse(context: Context) -> Provided:
+    if "_group_srcs" in context.rule.attributes and context.get("srcs")[0] not in context.get("_group_srcs"):
+        context.unsuitable(f"the select() in srcs leaves out the file of {context.rule.label}")
+    qualified = "::".join(filter(None, [context.get("namespace"), context.get("function_name") or context.name]))
+    namespace, name = outputs.split_function(qualified)
+    function = Function(name, namespace, _evaluate(context))
+    header, archive = context.output(f"{context.name}.h"), context.output(f"lib{context.name}.a")
+    objects, emitted = _compile(context, function, header)
+    add_archive(context, context.platform, objects, archive)
+    library = Library(context.rule.label, context.libraries(), [header], [archive], function=function)
+    return Provided(context.rule, [archive, header, *emitted], library, main=archive)
+
+
+def _evaluate(context: Context) -> list[Variant]:
+    sources = [path for path in context.files("srcs") if path.endswith(".py")]
+    if not sources:
+        raise ForgelineError(f"srcs of {context.rule.label} has no .py file")
+    inputs = context.needed_to_run("srcs", "data")
+    data = context.locations("srcs", "data")
+    generator = context.get("generator") or context.name
+    folders = import_folders(context, sources)
+    files = _param_files(context)
+    targets = context.platform.targets(context.features)
+    variants = []
+    for target in targets:
+        settings = params.merge(
+            *(file.resolve(context.platform, target) for file in files),
+            params.rule_settings(context.get("params", target), context.rule.site),
+            context.analysis.overrides.get(context.rule.label, {}),
+        )
+        values = {key: setting.value for key, setting in settings.items()}
+        sites = {key: setting.site for key, setting in settings.items()}
+        job = EvaluateJob(sources, folders, data, generator, str(target), values, sites, context.rule.site)
+        stem = _stem(context, target, targets)
+        made = {role: f"{stem}.{role}" for role in ("definition", "sites", "params")}
+        facts = {
+            "generator": generator,
+            "target": job.target,
+            "srcs": " ".join(sources),
+            "names of data": " ".join(data) if "data" in context.rule.attributes else "",
+            **{PARAM + key: json.dumps(value) for key, value in values.items()},
+            **context.analysis.toolset.evaluator,
+        }
+        origins = {PARAM + key: os.path.basename(site.file) for key, site in sites.items()}
+        action = RunJob(job, GENERATOR_TIMEOUT)
+        step = Step("evaluate", context.owner, action, made, inputs, facts, origins, _detail(target, targets))
+        context.analysis.graph.add(step)
+        variants.append(Variant(target, settings, made["definition"], made["params"]))
+    return variants
+
+
+def _param_files(context: Context) -> list[params.ParamFile]:
+    beside = os.path.join(context.package, context.name)
+    named = context.files("params_file")
+    if len(named) > 1:
+        raise ForgelineError(f"params_file names {len(named)} files; it takes one")
+    if named and (named[0] in context.analysis.graph.producers or not os.path.isfile(named[0])):
+        raise ForgelineError(f"params_file is read before anything is built, so {named[0]} must be a source file")
+    paths = [f"{beside}.tuned.toml", named[0] if named else f"{beside}.toml"]
+    context.analysis.consulted += [(path, context.rule.label) for path in paths]
+    return [
+        params.read_param_file(Path(path), path, context.analysis.catalog) for path in paths if os.path.exists(path)
+    ]
+
+
+def _compile(context: Context, function: Function, header: str) -> tuple[list[str], list[str]]:
+    """Returns the objects, and the files of the `emit` kinds."""
+    kinds = [kind for kind in outputs.emit_kinds(context.get("emit")) if kind not in _ALWAYS_MADE]
+    targets = [variant.target for variant in function.variants]
+    objects, symbols = [], []
+    emitted: list[str] = []
+    for variant in function.variants:
+        target = variant.target
+        # The best variant's files go under the library's plain name.
+        is_best = target is targets[0]
+        name = context.name if is_best and len(targets) == 1 else f"{context.name}-{variant_name(target)}"
+        public = {
+            kind: context.output(
+                (context.name if is_best and kind != "object" else name) + outputs.suffix(kind, target)
+            )
+            for kind in kinds
+            if is_best or kind not in outputs.SAME_FOR_ALL_VARIANTS
+        }
+        made = {"object": f"{_stem(context, target, targets)}.o", **public}
+        if len(targets) == 1:
+            made["c_header"] = header
+            symbol = function.name
+        else:
+            symbol = outputs.variant_symbol(function.namespace, function.name, target)
+        job = CompileJob("", "", function.name, symbol, function.namespace if len(targets) == 1 else "", list(made))
+        sites = f"{os.path.splitext(variant.definition)[0]}.sites"
+        action = RunJob(job, COMPILER_TIMEOUT, definition=variant.definition, sites=sites)
+        _add_compile(context, function, action, made, [variant], _detail(target, targets))
+        objects.append(made["object"])
+        emitted += public.values()
+        symbols.append(symbol)
+    if len(targets) > 1:
+        is_public = "object" in kinds
+        dispatcher = (context.output if is_public else context.intermediate)(f"{context.name}.o")
+        definitions = [variant.definition for variant in function.variants]
+        dispatch = DispatchJob([], symbols, function.name, function.namespace)
+        action = RunJob(dispatch, COMPILER_TIMEOUT, definitions=definitions)
+        _add_compile(
+            context, function, action, {"object": dispatcher, "c_header": header}, function.variants, "dispatch"
+        )
+        objects.insert(0, dispatcher)
+        emitted += [dispatcher] * is_public
+    return objects, emitted
+
+
+def _add_compile(
+    context: Context,
+    function: Function,
+    action: RunJob,
+    made: Mapping[str, str],
+    variants: Sequence[Variant],
+    detail: str,
+) -> None:
+    facts = {
+        "function_name": function.name,
+        "namespace": function.namespace,
+        "emit": " ".join(made),
+        **context.analysis.toolset.compiler(cuda=variants[0].target.has("cuda")),
+    }
+    inputs = [variant.definition for variant in variants]
+    context.analysis.graph.add(Step("compile", context.owner, action, made, inputs, facts, {}, detail, cacheable=True))
+
+
+def _stem(context: Context, target: Target, targets: Sequence[Target]) -> str:
+    return context.intermediate("-".join(filter(None, [context.name, _detail(target, targets)])))
+
+
+def _detail(target: Target, targets: Sequence[Target]) -> str:
+    return variant_name(target) if len(targets) > 1 else ""
+
+
+def _analyse_group(context: Context) -> Provided:
+    if errors := context.analysis.registry.discovery_errors.get(context.package):
+        raise errors[0]
+    members = []
+    for reference in context.get("deps"):
+        try:
+            members.append(context.analysis.provided(context.analysis.rule(reference.target), context.platform))
+        except Unsuitable:
+            continue
+    library = Library(context.rule.label, [member.library for member in members if member.library])
+    return Provided(context.rule, [path for member in members for path in member.files], library)
+
+
+_SHARED_ATTRIBUTES = {
+    "srcs": attributes.required(attributes.FILES),
+    "namespace": attributes.TEXT,
+    "params": attributes.TABLE,
+    "params_file": attributes.FILES,
+    "features": attributes.TEXTS,
+    "emit": attributes.TEXTS,
+    "deps": attributes.LABELS,
+    "data": attributes.FILES,
+    **attributes.COMMON,
+}
+
+GENERATOR_LIBRARY = Kind(
+    "GeneratorLibrary",
+    {
+        **_SHARED_ATTRIBUTES,
+        "generator": attributes.TEXT,
+        "function_name": attributes.TEXT,
+        "_group_srcs": attributes.FILES,  # the srcs of the `GeneratorLibraries` that declared it
+    },
+    _analyse,
+    built_by_default=True,
+)
+
+GENERATOR_LIBRARIES = Kind(
+    "GeneratorLibraries",
+    {**_SHARED_ATTRIBUTES, "include": attributes.TEXTS, "exclude": attributes.TEXTS},
+    _analyse_group,
+    is_group=True,
+)
