@@ -1,0 +1,180 @@
+"""`@generator` and `Generator`: a class that builds a pipeline from its params, inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from forgeline.contract import target as contract
+from forgeline.lang import callable as compiled
+from forgeline.lang import registry
+from forgeline.lang.context import AutoschedulerParams, GeneratorContext, active_generator_context
+from forgeline.lang.definition import Definition
+from forgeline.lang.pipeline import running
+from forgeline.lang.pipeline.building import Build
+from forgeline.lang.pipeline.declarations import GeneratorParam, Port, declared
+from forgeline.lang.pipeline.naming import identifier
+from forgeline.lang.pipeline.pipeline import requirement
+from forgeline.lang.registry import DeclaredArgument, DeclaredParam, Entry, Setting
+from forgeline.lang.sites import WrongAttributeError, fail, user_site
+from forgeline.lang.target import Target, compiler_target
+from forgeline.lang.types import Type
+
+# The name and settings for the instance that the registry is making, whatever its class's `__init__` takes.
+_request: ContextVar[tuple[str, Mapping[str, Setting]] | None] = ContextVar("generator_request", default=None)
+
+
+class Generator:
+    """`@generator` adds this as a base, so a class need not name it."""
+
+    _entry: ClassVar[Entry | None] = None
+
+    def __init__(self, generator_params: Mapping[str, object] | None = None) -> None:
+        if not isinstance(generator_params, Mapping | None):
+            fail("generator_params must be a dict.")
+        name, settings = _request.get() or (self._entry.name if self._entry else type(self).__name__, {})
+        _request.set(None)
+        here = user_site()
+        given = {key: Setting(value, here) for key, value in (generator_params or {}).items()}
+        site = self._entry.site if self._entry else here
+        self._build = Build(self, name, site, active_generator_context(), {**settings, **given})
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if "_build" in vars(self) and self._build.declares(name):
+            remedy = f"define it by indexing, as in `self.{name}[x] = …`"
+            raise WrongAttributeError(
+                f"Invalid write to field '{name}': {remedy if name in self._build.outputs else 'it is read-only'}.",
+                user_site(),
+            )
+        super().__setattr__(name, value)
+
+    def allow_out_of_order_inputs_and_outputs(self) -> bool:
+        return False
+
+    def configure(self) -> None:
+        """Runs once the params are known, and may call `add_input` and `add_output`."""
+
+    def generate(self) -> None:
+        fail(f"Generator '{self._build.name}' must have a generate() method.", self._build.site)
+
+    def target(self) -> Target:
+        return Target(self._build.target)
+
+    def autoscheduler(self) -> AutoschedulerParams:
+        return self._build.autoscheduler
+
+    def using_autoscheduler(self) -> bool:
+        return bool(self._build.autoscheduler.name)
+
+    def context(self) -> GeneratorContext:
+        return GeneratorContext(self._build.target, self._build.autoscheduler)
+
+    def natural_vector_size(self, type: Type) -> int:
+        return self._build.target.natural_vector_size(type)
+
+    def add_requirement(self, condition: object, *message: object) -> None:
+        self._build.requirements.append(requirement(condition, message))
+
+    def _add(self, direction: str, name: str, port: object) -> None:
+        if not self._build.is_configuring:
+            fail(f"Can only call add_{direction}() from the configure() method.")
+        if isinstance(name, str) and hasattr(self, name):
+            fail(f"Cannot call add_{direction}('{name}') because the class already has a member of that name.")
+        if not isinstance(port, Port) or (port.role == "output") != (direction == "output"):
+            fail(f"Cannot call add_{direction}() with an object of type '{type(port).__name__}'.")
+        self._build.add_port(name, port)
+
+    def add_input(self, name: str, io: object) -> None:
+        self._add("input", name, io)
+
+    def add_output(self, name: str, io: object) -> None:
+        self._add("output", name, io)
+
+    @classmethod
+    def call(cls, *args: object, generator_params: Mapping[str, object] | None = None, **inputs: object) -> Any:
+        """Build this generator inside another pipeline. Returns its output, or a tuple of several."""
+        build = (cls() if generator_params is None else cls(generator_params=generator_params))._build
+        build.bind_inputs(args, inputs)
+        build.pipeline()
+        outputs = tuple(build.outputs.values())
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def compile_to_callable(self) -> compiled.Callable:
+        pipeline, arguments = self._build.scheduled_pipeline()
+        target = compiler_target(self._build.target, "HL_JIT_TARGET")
+        return running.compile_to_callable(pipeline, arguments, target, identifier(self._build.name))
+
+
+@dataclass(frozen=True)
+class _Blueprint:
+    cls: type[Generator]
+
+    def params(self) -> tuple[DeclaredParam, ...]:
+        params = [
+            DeclaredParam(name, param.kind.__name__, param.default)
+            for name, param in declared(self.cls, GeneratorParam).items()
+        ]
+        for argument in self.arguments():
+            params += [DeclaredParam(f"{argument.name}.type", "Type", None)] * (not argument.types)
+            params += [DeclaredParam(f"{argument.name}.dim", "int", None)] * (argument.dimensions is None)
+        return tuple(params)
+
+    def arguments(self) -> tuple[DeclaredArgument, ...]:
+        ports = sorted(declared(self.cls, Port).items(), key=lambda item: item[1].role == "output")
+        return tuple(
+            DeclaredArgument(name, port.role, tuple(map(str, port.declared_types)), port.declared_dimensions)
+            for name, port in ports
+        )
+
+    def define(self, name: str, target: contract.Target, settings: Mapping[str, Setting]) -> Definition:
+        token = _request.set((name, settings))
+        try:
+            with GeneratorContext(Target(target)):
+                instance = self.cls()
+        finally:
+            _request.reset(token)
+        if "_build" not in vars(instance):
+            site = self.cls._entry.site if self.cls._entry else None
+            fail(f"The __init__ of generator {name} must call super().__init__().", site)
+        return instance._build.definition(target)
+
+
+def generator(name: str = "") -> Callable[[type], Any]:
+    """Register a class under this name, or else under its own."""
+    site = user_site()
+    if not isinstance(name, str):
+        fail('@generator needs parentheses, as in @generator() or @generator(name="blur").')
+
+    def decorate(cls: type) -> type[Generator]:
+        if not isinstance(cls, type):
+            fail("@generator can only be used on classes.", site)
+        bases = (cls,) if issubclass(cls, Generator) else (cls, Generator)
+        identity = {field: getattr(cls, field) for field in ("__module__", "__qualname__", "__doc__")}
+        registered: type[Generator] = type(cls)(cls.__name__, bases, identity)
+        entry = Entry(name or registry.default_name(cls), _Blueprint(registered), cls.__module__, site)
+        registered._entry = registry.register(entry)
+        return registered
+
+    return decorate
+
+
+def create_callable_from_generator(
+    context: GeneratorContext | Target | None = None,
+    name: str = "",
+    generator_params: Mapping[str, object] | None = None,
+    *,
+    target: Target | None = None,
+) -> compiled.Callable:
+    """Compile a registered generator, of any front end, in this process."""
+    params = dict(generator_params or {})
+    if isinstance(context, GeneratorContext):
+        autoscheduler = context.autoscheduler_params()
+        if autoscheduler.name:
+            extra = {f"autoscheduler.{key}": value for key, value in autoscheduler.extra.items()}
+            params = {"autoscheduler": autoscheduler.name, **extra, **params}
+        context = context.target()
+    chosen = compiler_target(context or target, "HL_JIT_TARGET").without_features("user_context")
+    definition = registry.find(name).define(chosen, params, dict.fromkeys(params, user_site()))
+    return compiled.Callable(definition, identifier(name))

@@ -1,0 +1,90 @@
+"""The Funcs and parameters that a pipeline's outputs depend on, in an order that only the definitions decide."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from forgeline.contract.target import Target
+from forgeline.ir import expr as ir
+from forgeline.ir.visit import find
+from forgeline.lang.names import owner_of, owners
+from forgeline.lang.pipeline import model
+from forgeline.lang.pipeline.state import FuncState, ParameterState, Source, Tracked
+from forgeline.lang.pipeline.wrappers import callee
+from forgeline.lang.sites import fail
+
+
+class PipelineState(Tracked):
+    def __init__(self, outputs: Sequence[FuncState], requirements: Sequence[model.Requirement] = ()) -> None:
+        for position, output in enumerate(outputs):
+            if not output.is_defined:
+                fail(f'Can\'t compile or realize undefined Func "{output.label}".')
+            if output in outputs[:position]:
+                fail(f'Func "{output.label}" is listed twice among the outputs of a Pipeline.')
+            output.is_sealed = True
+        self.outputs = tuple(outputs)
+        self.requirements = tuple(requirements)
+        self.compiled: dict[Target, Any] = {}  # What `running` keeps for each target, the latest last.
+
+
+def called(func: FuncState) -> list[Source]:
+    """The sources whose values it reads, before any is replaced by a wrapper."""
+    passed = [arg for arg in func.extern.args if isinstance(arg, Source)] if func.extern else []
+    loads = find((expr for stage in func.stages for expr in stage.computed()), ir.Op.LOAD)
+    return [source for source in dict.fromkeys([*passed, *(load.data.owner for load in loads)]) if source is not func]
+
+
+def _sources(func: FuncState) -> list[Source]:
+    variables = [node.data for node in find(func.exprs(), ir.Op.VAR)]
+    parameters = [owner for owner in map(owner_of, variables) if isinstance(owner, ParameterState)]
+    return [*(callee(source, func) for source in called(func)), *parameters]
+
+
+class Graph:
+    def __init__(self, pipeline: PipelineState) -> None:
+        self.outputs = pipeline.outputs
+        self.funcs: list[FuncState] = []  # Each after all that it calls.
+        self._parameters: dict[ParameterState, None] = {}
+        self._visit(pipeline.outputs)
+        inherited = (requirement for func in self.funcs for requirement in func.requirements)
+        self.requirements = tuple(dict.fromkeys((*pipeline.requirements, *inherited)))
+        self.written = [parameter for output in self.outputs for parameter in output.output_parameters()]
+        for requirement in self.requirements:
+            parts = [part for part in requirement.message if isinstance(part, ir.Expr)]
+            self.add_parameters(owners([requirement.condition, *parts], ParameterState))
+        self.add_parameters(self.written)
+
+    @property
+    def inputs(self) -> list[ParameterState]:
+        """In order of first use."""
+        return [parameter for parameter in self._parameters if parameter.output_of is None]
+
+    def add_parameters(self, parameters: Sequence[ParameterState]) -> None:
+        """Add them, and all that their constraints mention."""
+        pending = list(parameters)
+        for parameter in pending:
+            if parameter not in self._parameters:
+                self._parameters[parameter] = None
+                pending += owners(parameter.exprs(), ParameterState)
+            if parameter.output_of is not None and parameter.output_of not in self.outputs:
+                fail(f"The pipeline uses the output buffer of {parameter.label}, which is not one of its outputs.")
+
+    def _visit(self, outputs: Sequence[FuncState]) -> None:
+        is_done: dict[FuncState, bool] = {}
+        stack: list[tuple[FuncState | None, Iterator[Source]]] = [(None, iter(outputs))]
+        while stack:
+            func, sources = stack[-1]
+            source = next(sources, None)
+            if source is None:
+                stack.pop()
+                if func is not None:
+                    is_done[func] = True
+                    self.funcs.append(func)
+            elif isinstance(source, ParameterState):
+                self.add_parameters([source])
+            elif isinstance(source, FuncState) and source not in is_done:
+                is_done[source] = False
+                stack.append((source, iter(_sources(source))))
+            elif isinstance(source, FuncState) and not is_done[source]:
+                fail(f"Func {source.label} depends on itself, through its wrappers or clones.", source.site)

@@ -1,0 +1,96 @@
+"""The public `Pipeline`, which computes several Funcs together, and `evaluate`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from forgeline.contract.errors import Site
+from forgeline.ir import expr as ir
+from forgeline.lang.expr import to_condition
+from forgeline.lang.functions.effects import REQUIREMENT_FAILED, message_parts
+from forgeline.lang.names import automatic
+from forgeline.lang.pipeline import model
+from forgeline.lang.pipeline.compiling import Compilable
+from forgeline.lang.pipeline.func import Func, func_states
+from forgeline.lang.pipeline.graph import Graph, PipelineState
+from forgeline.lang.pipeline.variables import require_invariant
+from forgeline.lang.sites import fail, unsupported
+from forgeline.lang.target import get_jit_target_from_environment
+from forgeline.lang.tuples import is_tuple
+
+
+def requirement(condition: object, message: Iterable[object]) -> model.Requirement:
+    test = require_invariant(to_condition(condition, "A requirement"), "Requirement")
+    parts: list[str | ir.Expr] = [REQUIREMENT_FAILED]
+    for part in message_parts(message):
+        parts += " ", part.data if part.op is ir.Op.STRING else require_invariant(part, "A requirement's message")
+    return model.Requirement(test, tuple(parts))
+
+
+def refuse_autoscheduler(name: str, site: Site | None = None) -> NoReturn:
+    unsupported(f"The autoscheduler '{name}'", "write a schedule, and leave the `autoscheduler` param unset", site)
+
+
+class Pipeline(Compilable):
+    def __init__(self, outputs: object = ()) -> None:
+        states = func_states(outputs)
+        self._state = PipelineState(states) if states else None
+
+    @staticmethod
+    def of(state: PipelineState) -> Pipeline:
+        self = Pipeline()
+        self._state = state
+        return self
+
+    def _pipeline(self) -> PipelineState:
+        if self._state is None:
+            fail("This Pipeline is undefined; give it a Func or a list of Funcs.")
+        return self._state
+
+    def defined(self) -> bool:
+        return self._state is not None
+
+    def outputs(self) -> list[Func]:
+        return list(map(Func.of, self._state.outputs if self._state else ()))
+
+    def get_func(self, index: int) -> Func:
+        """Funcs are numbered so that each comes after all that it calls."""
+        funcs = Graph(self._pipeline()).funcs
+        if not 0 <= index < len(funcs):
+            fail(f"Index value passed is {index}; however, there are only {len(funcs)} functions in the pipeline.")
+        return Func.of(funcs[index])
+
+    def add_requirement(self, condition: object, *message: object) -> None:
+        """Fail with the message, before anything is written, unless a condition on the parameters holds."""
+        self._pipeline().requirements += (requirement(condition, message),)
+
+    def invalidate_cache(self) -> None:
+        """Free the compiled code. It is never stale: a change to the pipeline is noticed without this."""
+        self._pipeline().compiled.clear()
+
+    def apply_autoscheduler(self, target: object, autoscheduler_params: Any) -> NoReturn:
+        refuse_autoscheduler(autoscheduler_params.name)
+
+    def __repr__(self) -> str:
+        return f"<halide.Pipeline {[func.name() for func in self.outputs()]}>"
+
+
+def _evaluate(expr: object, on_gpu: bool) -> Any:
+    func = Func(automatic("evaluated"))
+    func[()] = expr
+    if on_gpu:
+        func.gpu_single_thread()
+    results = func.realize([])
+    values = tuple(buffer[()] for buffer in (results if isinstance(results, tuple) else [results]))
+    return values if is_tuple(expr) else values[0]
+
+
+def evaluate(expr: object) -> Any:
+    """Compile and run an expression, or a tuple of them, that uses no Vars."""
+    return _evaluate(expr, on_gpu=False)
+
+
+def evaluate_may_gpu(expr: object) -> Any:
+    """As `evaluate`, but on the GPU if `HL_JIT_TARGET` names one."""
+    return _evaluate(expr, get_jit_target_from_environment().has_gpu_feature())
