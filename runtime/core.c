@@ -2,21 +2,13 @@
  * its internals can be static. Each file uses only those above it. */
 
 #include "core/shared.h"
-
 #include "core/text.c"
-
 #include "core/errors.c"
-
 #include "core/print.c"
-
 #include "core/overlap.c"
-
 #include "core/checks.c"
-
 #include "core/buffers.c"
-
 #include "core/memory.c"
-
 #include "core/cache.c"
 
 #ifdef SYSTEM_HAS_ONE_THREAD
@@ -26,13 +18,9 @@
 #endif
 
 #include "core/parallel.c"
-
 #include "core/profile.c"
-
 #include "core/cpu.c"
-
 #include "core/variants.c"
-
 #include "core/fork.c"
 
 const fl_cuda_hooks_t *fl_core_cuda_hooks;

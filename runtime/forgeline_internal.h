@@ -115,6 +115,8 @@ typedef struct fl_rt_call_t fl_rt_call_t;
 /* NULL if there is no such driver. */
 const fl_rt_driver_t *fl_rt_cuda_driver(void);
 const fl_rt_driver_t *fl_rt_emulated_driver(void);
+/* What a buffer with memory on that device has as its device_interface. */
+const struct halide_device_interface_t *fl_rt_device_interface(const fl_rt_driver_t *(*driver)(void));
 
 /* What a thread of an emulated kernel knows about itself. Each triple is x, y, z. */
 typedef struct fl_rt_thread_t {
@@ -142,7 +144,7 @@ typedef struct fl_rt_kernel_t {
 } fl_rt_kernel_t;
 
 typedef struct fl_rt_image_t {
-    const void *bytes; /* a cubin, aligned to 8 bytes, or PTX that ends in a zero byte */
+    const void *bytes;  /* a cubin, aligned to 8 bytes, or PTX that ends in a zero byte */
     int32_t capability; /* 90 for sm_90 */
     int32_t is_ptx;
 } fl_rt_image_t;

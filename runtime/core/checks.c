@@ -53,13 +53,13 @@ static int check_shape(const fl_metadata_t *function, const fl_argument_t *argum
     for (int d = 0; d < buffer->dimensions; d++) {
         const fl_dimension_t dim = buffer->dim[d];
         if (dim.extent < 0) {
-            return fail_buffer(function, argument, FL_ERROR_NEGATIVE_EXTENT, "has a negative extent (%d) in dimension %d",
-                               dim.extent, d);
+            return fail_buffer(function, argument, FL_ERROR_NEGATIVE_EXTENT,
+                               "has a negative extent (%d) in dimension %d", dim.extent, d);
         }
         if ((int64_t)dim.min + dim.extent > INT32_MAX) {
             return fail_buffer(function, argument, FL_ERROR_EXTENTS_TOO_LARGE,
-                               "has min %d and extent %d in dimension %d, which ends past 2^31 - 1", dim.min, dim.extent,
-                               d);
+                               "has min %d and extent %d in dimension %d, which ends past 2^31 - 1", dim.min,
+                               dim.extent, d);
         }
         elements *= dim.extent;
         if (elements > INT32_MAX) {
@@ -77,8 +77,9 @@ static int check_shape(const fl_metadata_t *function, const fl_argument_t *argum
 static int check_buffer(const fl_metadata_t *function, const fl_argument_t *argument, const fl_buffer_t *buffer) {
     if (!buffer) return fl_core_fail(function, FL_ERROR_NULL_ARGUMENT, "Buffer argument %s is nullptr", argument->name);
     if (!is_query(buffer) && (type_of(buffer) != argument->type || buffer->type.lanes != 1)) {
-        return fail_buffer(function, argument, FL_ERROR_BAD_TYPE, "has type %s but type of the buffer passed in is %s%s",
-                           fl_core_type_name(argument->type), fl_core_type_name(type_of(buffer)),
+        return fail_buffer(function, argument, FL_ERROR_BAD_TYPE,
+                           "has type %s but type of the buffer passed in is %s%s", fl_core_type_name(argument->type),
+                           fl_core_type_name(type_of(buffer)),
                            buffer->type.lanes == 1 ? "" : ", with lanes other than 1");
     }
     if (buffer->dimensions != argument->dimensions) {
@@ -97,8 +98,9 @@ static int check_buffer(const fl_metadata_t *function, const fl_argument_t *argu
         return fail_buffer(function, argument, FL_ERROR_UNALIGNED, "is not aligned to its %d-byte elements", bytes);
     }
     if (buffer->flags & FL_HOST_DIRTY && buffer->flags & FL_DEVICE_DIRTY) {
-        return fail_buffer(function, argument, FL_ERROR_HOST_AND_DEVICE_DIRTY,
-                           "was changed on both the host and the device. Copy it to the host before changing it there.");
+        return fail_buffer(
+            function, argument, FL_ERROR_HOST_AND_DEVICE_DIRTY,
+            "was changed on both the host and the device. Copy it to the host before changing it there.");
     }
     return check_shape(function, argument, buffer);
 }
@@ -176,7 +178,8 @@ int fl_rt_require(const fl_metadata_t *function, void **argv, int32_t index, con
         const long long min = buffer->dim[d].min, max = min + buffer->dim[d].extent - 1;
         if (min_max[2 * d] < min) {
             return fail_buffer(function, argument, FL_ERROR_OUT_OF_BOUNDS,
-                               "is accessed at %d, which is before the min (%lld) in dimension %d", min_max[2 * d], min, d);
+                               "is accessed at %d, which is before the min (%lld) in dimension %d", min_max[2 * d], min,
+                               d);
         }
         if (min_max[2 * d + 1] > max) {
             return fail_buffer(function, argument, FL_ERROR_OUT_OF_BOUNDS,

@@ -73,10 +73,8 @@ static uint32_t cpu_capabilities(void) {
     const int has_bf16 = has_bits(further.eax, 1u << 5);
     return own_bit_if(has_bits(basic.ecx, 1u << 19), SSE41) |
            own_bit_if(has_bits(basic.ecx, 1u << 28) && has_bits(saved, 0x6), AVX) |
-           own_bit_if(has_bits(basic.ecx, 1u << 12), FMA) |
-           own_bit_if(has_bits(amd.ecx, 1u << 16), FMA4) |
-           own_bit_if(has_bits(basic.ecx, 1u << 29), F16C) |
-           own_bit_if(has_bits(extended.ebx, avx2_and_bmi), AVX2) |
+           own_bit_if(has_bits(basic.ecx, 1u << 12), FMA) | own_bit_if(has_bits(amd.ecx, 1u << 16), FMA4) |
+           own_bit_if(has_bits(basic.ecx, 1u << 29), F16C) | own_bit_if(has_bits(extended.ebx, avx2_and_bmi), AVX2) |
            own_bit_if(has_bits(further.eax, 1u << 4), AVXVNNI) |
            own_bit_if(has_bits(extended.ebx, foundation_and_cd) && has_bits(saved, 0xe6), AVX512) |
            own_bit_if(has_bits(extended.ebx, 1u << 26 | 1u << 27), KNIGHTS_LANDING) |

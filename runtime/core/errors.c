@@ -29,7 +29,7 @@ static int report(int code, const char *message) {
     if (thread_error.task_depth) {
         thread_error.is_pending = 1;
     } else {
-        ATOMIC_LOAD(&error_handler)(code, message);
+        ATOMIC_LOAD (&error_handler)(code, message);
     }
     return code;
 }

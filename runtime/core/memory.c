@@ -139,7 +139,8 @@ void *fl_rt_alloc(const fl_metadata_t *function, const char *what, uint64_t byte
         block = user_allocator.allocate ? allocate_from_user(block_bytes) : allocate_from_arena(block_bytes);
     }
     if (block) return (char *)block + HEADER_BYTES;
-    fl_core_fail(function, FL_ERROR_OUT_OF_MEMORY, "Out of memory: %s needs %llu bytes", what, (unsigned long long)bytes);
+    fl_core_fail(function, FL_ERROR_OUT_OF_MEMORY, "Out of memory: %s needs %llu bytes", what,
+                 (unsigned long long)bytes);
     return NULL;
 }
 

@@ -1,9 +1,9 @@
 /* The thread pool. No lock is taken between posting a loop and finishing it.
  *
  * A loop is cut into lanes of consecutive iterations. Each thread starts in its own lane, so it meets the same rows in
- * stage after stage and finds them in its cache; then it takes what is left in the others. The loop is posted in a slot,
- * where idle workers find it. Its owner works too, and while it waits for the rest it helps only with loops nested
- * inside its own, so it is never held up by unrelated work.
+ * stage after stage and finds them in its cache; then it takes what is left in the others. The loop is posted in a
+ * slot, where idle workers find it. Its owner works too, and while it waits for the rest it helps only with loops
+ * nested inside its own, so it is never held up by unrelated work.
  */
 
 enum {
@@ -52,7 +52,7 @@ static struct {
     slot_t slots[SLOT_COUNT];
     sleepers_t idle_workers, waiting_owners;
     sleepers_t surplus_workers; /* left over when the thread count is lowered */
-    lock_t lock; /* for starting, resizing and stopping */
+    lock_t lock;                /* for starting, resizing and stopping */
     int requested_count, worker_count, has_gates;
     system_thread_t workers[MAX_THREADS];
 } pool;
@@ -266,7 +266,8 @@ void fl_shutdown_threads(void) {
     lock_release(&pool.lock);
 }
 
-/* Only the forking thread lives on in the child. The next loop starts new workers, for the CPUs that it may use then. */
+/* Only the forking thread lives on in the child. The next loop starts new workers, for the CPUs that it may use then.
+ */
 static void pool_reset_after_fork(void) {
     const int requested_count = pool.requested_count;
     memset(&pool, 0, sizeof pool);

@@ -12,7 +12,7 @@ fl_print_handler_t fl_set_print_handler(fl_print_handler_t handler) {
 }
 
 static void finish_print(text_t *text) {
-    ATOMIC_LOAD(&print_handler)(text->data);
+    ATOMIC_LOAD (&print_handler)(text->data);
     text_release(text);
 }
 
@@ -67,5 +67,5 @@ fl_trace_handler_t fl_set_trace_handler(fl_trace_handler_t handler) {
 void fl_rt_trace(const char *func, int32_t event, int32_t type, int32_t lanes, int32_t value_index, const void *value,
                  const int32_t *coordinates, int32_t coordinate_count, const char *tag) {
     const fl_trace_event_t record = {func, tag, value, coordinates, coordinate_count, event, type, lanes, value_index};
-    ATOMIC_LOAD(&trace_handler)(&record);
+    ATOMIC_LOAD (&trace_handler)(&record);
 }

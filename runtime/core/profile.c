@@ -61,7 +61,8 @@ static activity_t switch_activity(activity_t next) {
 static totals_t *totals_for(const text_t *names, int32_t stage_count) {
     totals_t **link = &profiles.functions;
     for (; *link; link = &(*link)->next) {
-        if ((*link)->name_bytes == names->length && memcmp((*link)->names, names->data, names->length) == 0) return *link;
+        if ((*link)->name_bytes == names->length && memcmp((*link)->names, names->data, names->length) == 0)
+            return *link;
     }
     const size_t usage_bytes = (size_t)(stage_count + 1) * sizeof(usage_t);
     totals_t *totals = calloc(1, sizeof *totals + usage_bytes + names->length);
@@ -171,7 +172,8 @@ static void describe_totals(text_t *text, const totals_t *totals) {
              (long long)whole->peak_bytes);
 
     int width = (int)strlen("stage");
-    for (const char *name = next_name(totals->names); name < totals->names + totals->name_bytes; name = next_name(name)) {
+    for (const char *name = next_name(totals->names); name < totals->names + totals->name_bytes;
+         name = next_name(name)) {
         if ((int)strlen(name) > width) width = (int)strlen(name);
     }
     text_add(text, "  %-*s  %10s  %6s  %12s  %11s\n", width, "stage", "ms a run", "share", "peak bytes", "allocations");

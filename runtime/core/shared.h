@@ -25,7 +25,8 @@ struct halide_device_interface_t {
     int (*device_crop)(void *user, const fl_buffer_t *whole, fl_buffer_t *part);
     int (*device_slice)(void *user, const fl_buffer_t *whole, int dimension, int position, fl_buffer_t *part);
     int (*device_release_crop)(void *user, fl_buffer_t *part);
-    int (*wrap_native)(void *user, fl_buffer_t *buffer, uint64_t memory, const struct halide_device_interface_t *device);
+    int (*wrap_native)(void *user, fl_buffer_t *buffer, uint64_t memory,
+                       const struct halide_device_interface_t *device);
     int (*detach_native)(void *user, fl_buffer_t *buffer);
     int (*compute_capability)(void *user, int *major, int *minor);
     const void *implementation;

@@ -1,8 +1,11 @@
-/* Linux, Android, macOS and iOS. */
+/* Linux, Android, macOS and iOS.
+ *
+ * Without the NDK, Android's runtime is compiled against musl's headers. So nothing here may depend on what differs
+ * between the two C libraries, such as errno or the names that sysconf takes.
+ */
 #ifndef FL_SYSTEM_POSIX_H
 #define FL_SYSTEM_POSIX_H
 
-#if FL_HAS_LIBC_HEADERS
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
@@ -13,7 +16,6 @@
 #include <sys/sysctl.h>
 #elif defined(__linux__)
 #include <sys/auxv.h>
-#endif
 #endif
 
 /* Pages that are mapped but never touched cost nothing. */

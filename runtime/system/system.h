@@ -16,16 +16,9 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
-
-#if __has_include(<stdio.h>)
-#define FL_HAS_LIBC_HEADERS 1
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#else
-#define FL_HAS_LIBC_HEADERS 0
-#include "without_sdk.h"
-#endif
 
 #if defined(_WIN32)
 #include "win32.h"

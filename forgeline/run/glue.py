@@ -1,0 +1,42 @@
+"""Machine code in this process as a Python function, made by the same C glue that extensions use."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+
+from forgeline.contract.errors import ForgelineError
+from forgeline.run.runtime_library import runtime
+
+_ONE_ERROR_TYPE = 1
+_LEAVE_ON_DEVICE = 2
+
+# Unlike a plain foreign function, this kind holds the GIL and may raise.
+_CreateFunction = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object, ctypes.c_int)
+
+
+class _Export(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("call", ctypes.c_void_p),
+        ("metadata", ctypes.c_void_p),
+        ("documentation", ctypes.c_char_p),
+    )
+
+
+def python_function(argv: int, metadata: int, owner: object, *, leave_on_device: bool = False) -> Callable[..., None]:
+    """Wrap the addresses of `name_argv` and `name_metadata`. The result keeps `owner` alive, and raises ForgelineError.
+
+    With `leave_on_device`, a `Buffer` that the GPU writes is not waited for or copied back.
+    """
+    create = _CreateFunction(("fl_py_create_function", runtime()))
+    options = _ONE_ERROR_TYPE | (_LEAVE_ON_DEVICE if leave_on_device else 0)
+    function: Callable[..., None] = create(
+        ctypes.byref(_Export(call=argv, metadata=metadata)), ForgelineError, owner, options
+    )
+    return function
+
+
+def start_glue() -> None:
+    """From now on the runtime's errors are left for Python to raise, and its printing goes to `sys.stdout`."""
+    ctypes.PYFUNCTYPE(ctypes.c_int)(("fl_py_start", runtime()))()

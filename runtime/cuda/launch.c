@@ -1,0 +1,139 @@
+/* Gathering launches and enqueueing them.
+ *
+ * Each launch costs the CPU microseconds and leaves a gap on the GPU. So a call's launches are written down, and when
+ * the very same series, with the same arguments, has come several times, it is recorded as a graph and replayed.
+ */
+
+enum {
+    BATCH_WORDS = 4096,
+    MAX_KERNEL_VALUES = 511, /* with the fault flag, 4 KiB of parameters */
+    FEWEST_LAUNCHES_TO_REPLAY = 2,
+    USES_BEFORE_REPLAY = 3
+};
+
+/* One launch as it is written down; its values follow. */
+typedef struct {
+    int32_t kernel;
+    int32_t grid[3], block[3], shared_bytes;
+} launch_t;
+
+#define LAUNCH_WORDS (sizeof(launch_t) / sizeof(uint64_t))
+
+typedef struct {
+    const fl_rt_module_t *module;
+    loaded_t *loaded;
+    int launch_count;
+    size_t word_count;
+    uint64_t words[BATCH_WORDS];
+} batch_t;
+
+static int launch_each(const session_t *session, batch_t *batch, void *stream) {
+    int result = CU_SUCCESS;
+    for (uint64_t *word = batch->words; word < batch->words + batch->word_count && !result;) {
+        launch_t launch;
+        memcpy(&launch, word, sizeof launch);
+        word += LAUNCH_WORDS;
+        void *parameters[MAX_KERNEL_VALUES + 1];
+        const int32_t count = batch->module->kernels[launch.kernel].value_count;
+        for (int32_t i = 0; i < count; i++) parameters[i] = word++;
+        parameters[count] = &session->context->fault_on_device; /* the driver reads only as many as the kernel has */
+        result = session->driver->launch(batch->loaded->kernels[launch.kernel].handle, (unsigned)launch.grid[0],
+                                         (unsigned)launch.grid[1], (unsigned)launch.grid[2], (unsigned)launch.block[0],
+                                         (unsigned)launch.block[1], (unsigned)launch.block[2],
+                                         (unsigned)launch.shared_bytes, stream, parameters, NULL);
+    }
+    return result;
+}
+
+/* Returns NULL if the driver will not make the graph; the launches then go one by one. */
+static void *record_replay(const session_t *session, batch_t *batch) {
+    const fl_rt_driver_t *driver = session->driver;
+    void **stream = &session->context->recording_stream, *graph = NULL, *replay = NULL;
+    if (!*stream && driver->stream_create(stream, CU_STREAM_NON_BLOCKING)) return NULL;
+    if (driver->capture_begin(*stream, CU_CAPTURE_RELAXED)) return NULL;
+    const int result = launch_each(session, batch, *stream);
+    if (driver->capture_end(*stream, &graph)) return NULL;
+    if (result || driver->graph_instantiate(&replay, graph, 0)) replay = NULL;
+    driver->graph_destroy(graph);
+    return replay;
+}
+
+/* The entry for the batch's series, which takes the place of the least recently used if it is new. */
+static series_t *remember_series(const session_t *session, const batch_t *batch) {
+    const size_t bytes = batch->word_count * sizeof(uint64_t);
+    series_t *oldest = batch->loaded->series;
+    for (series_t *series = oldest; series < batch->loaded->series + SERIES_REMEMBERED; series++) {
+        if (series->word_count == batch->word_count && memcmp(series->words, batch->words, bytes) == 0) return series;
+        if (series->last_use < oldest->last_use) oldest = series;
+    }
+    uint64_t *words = realloc(oldest->words, bytes);
+    if (!words) return NULL;
+    if (oldest->replay) session->driver->replay_destroy(oldest->replay);
+    *oldest = (series_t){.words = memcpy(words, batch->words, bytes), .word_count = batch->word_count};
+    return oldest;
+}
+
+/* Returns 1, with the driver's result, if the batch was enqueued as a graph. */
+static int try_to_replay(const session_t *session, batch_t *batch, int *result) {
+    lock_acquire(&session->context->replay_lock);
+    series_t *series = remember_series(session, batch);
+    if (series) {
+        series->last_use = ++batch->loaded->series_clock;
+        if (!series->replay && ++series->uses == USES_BEFORE_REPLAY) series->replay = record_replay(session, batch);
+    }
+    const int is_replayed = series && series->replay;
+    if (is_replayed) *result = session->driver->replay_launch(series->replay, session->stream);
+    lock_release(&session->context->replay_lock);
+    return is_replayed;
+}
+
+static int enqueue_batch(const session_t *session, batch_t *batch) {
+    int result = CU_SUCCESS;
+    const int is_worth_replaying = batch->launch_count >= FEWEST_LAUNCHES_TO_REPLAY && !session->is_capturing;
+    if (!is_worth_replaying || !try_to_replay(session, batch, &result))
+        result = launch_each(session, batch, session->stream);
+    batch->launch_count = 0;
+    batch->word_count = 0;
+    return checked(session, result, FL_ERROR_DEVICE_RUN_FAILED, "run a kernel");
+}
+
+static int check_limit(const session_t *session, const char *kernel, double value, int limit, const char *what) {
+    if (value <= limit) return FL_OK;
+    return fl_core_fail(session->function, FL_ERROR_DEVICE_RUN_FAILED, "Kernel %s needs %.0f %s, but the GPU allows %d",
+                        kernel, value, what, limit);
+}
+
+static int check_limits(const session_t *session, const fl_rt_kernel_t *kernel, const launch_t *launch) {
+    const double threads = (double)launch->block[0] * launch->block[1] * launch->block[2];
+    const int most_shared = session->context->most_shared_bytes;
+    const char *name = kernel->name;
+    int status = check_limit(session, name, threads, CU_BLOCK_THREADS, "threads in a block");
+    if (!status) status = check_limit(session, name, launch->block[2], CU_BLOCK_DEPTH, "threads in a block's z");
+    if (!status) status = check_limit(session, name, launch->grid[1], CU_GRID_HEIGHT, "blocks in y");
+    if (!status) status = check_limit(session, name, launch->grid[2], CU_GRID_HEIGHT, "blocks in z");
+    if (!status)
+        status = check_limit(session, name, (uint32_t)launch->shared_bytes, most_shared, "bytes of shared memory");
+    if (!status) status = check_limit(session, name, kernel->value_count, MAX_KERNEL_VALUES, "parameters");
+    return status;
+}
+
+static int add_launch(const session_t *session, batch_t *batch, int32_t index, const int32_t *shape,
+                      const uint64_t *values) {
+    const launch_t launch = {index, {shape[0], shape[1], shape[2]}, {shape[3], shape[4], shape[5]}, shape[6]};
+    for (int d = 0; d < 3; d++) {
+        if (launch.grid[d] <= 0 || launch.block[d] <= 0) return FL_OK;
+    }
+    const fl_rt_kernel_t *kernel = &batch->module->kernels[index];
+    const size_t words = LAUNCH_WORDS + (size_t)kernel->value_count;
+    int status = check_limits(session, kernel, &launch);
+    if (!status) status = allow_shared_memory(session, &batch->loaded->kernels[index], launch.shared_bytes);
+    if (!status && batch->word_count + words > BATCH_WORDS) status = enqueue_batch(session, batch);
+    if (status) return status;
+
+    uint64_t *record = batch->words + batch->word_count;
+    memcpy(record, &launch, sizeof launch);
+    for (int32_t i = 0; i < kernel->value_count; i++) record[LAUNCH_WORDS + (size_t)i] = values[i];
+    batch->word_count += words;
+    batch->launch_count++;
+    return FL_OK;
+}

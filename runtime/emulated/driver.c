@@ -1,0 +1,128 @@
+/* Contexts, modules and launches of the emulated device, and its table of functions. It has the limits of an H100.
+ * There are two such devices, so that a test can have two contexts. */
+
+enum { DEVICE_COUNT = 2, EMULATED_MAJOR = 9, EMULATED_MINOR = 0 };
+
+/* A context's handle is the address of its device's entry. */
+static char devices[DEVICE_COUNT];
+static THREAD_LOCAL char *current_context;
+
+typedef struct {
+    const fl_rt_kernel_t *kernel;
+    const char *context;
+    int shared_bytes_allowed;
+} emulated_function_t;
+
+typedef struct {
+    int count;
+    emulated_function_t functions[];
+} emulated_module_t;
+
+static int emulate_init(unsigned flags) {
+    return flags ? CU_ERROR_INVALID_VALUE : CU_SUCCESS;
+}
+
+static int emulate_error_string(int result, const char **text) {
+    switch (result) {
+    case CU_ERROR_LAUNCH_FAILED: *text = launch_failure; break;
+    case CU_ERROR_OUT_OF_MEMORY: *text = "out of memory"; break;
+    case CU_ERROR_CAPTURE_UNSUPPORTED: *text = "not permitted while a stream is captured"; break;
+    case CU_ERROR_INVALID_CONTEXT: *text = "no context, or the wrong one"; break;
+    default: *text = "invalid argument"; break;
+    }
+    return CU_SUCCESS;
+}
+
+static int emulate_device_attribute(int *value, int attribute, int device) {
+    (void)device;
+    switch (attribute) {
+    case CU_DEVICE_MAJOR: *value = EMULATED_MAJOR; return CU_SUCCESS;
+    case CU_DEVICE_MINOR: *value = EMULATED_MINOR; return CU_SUCCESS;
+    case CU_DEVICE_MOST_SHARED_BYTES: *value = EMULATED_SHARED_BYTES; return CU_SUCCESS;
+    default: return CU_ERROR_INVALID_VALUE;
+    }
+}
+
+static int emulate_primary_context(void **context, int device) {
+    if (device < 0 || device >= DEVICE_COUNT) return CU_ERROR_INVALID_DEVICE;
+    *context = &devices[device];
+    return CU_SUCCESS;
+}
+
+static int emulate_context_current(void **context) {
+    *context = current_context;
+    return CU_SUCCESS;
+}
+
+static int emulate_context_set(void *context) {
+    current_context = context;
+    return CU_SUCCESS;
+}
+
+static int emulate_context_id(void *context, unsigned long long *id) {
+    *id = (uintptr_t)context;
+    return CU_SUCCESS;
+}
+
+static int emulate_context_wait(void) {
+    return current_context ? CU_SUCCESS : CU_ERROR_INVALID_CONTEXT;
+}
+
+static int emulate_context_device(int *device) {
+    if (current_context) *device = (int)(current_context - devices);
+    return emulate_context_wait();
+}
+
+static int emulate_module_load(void **handle, const void *image) {
+    const fl_rt_module_t *source = image;
+    emulated_module_t *module = malloc(sizeof *module + (size_t)source->kernel_count * sizeof(emulated_function_t));
+    if (!module) return CU_ERROR_OUT_OF_MEMORY;
+    module->count = source->kernel_count;
+    for (int i = 0; i < module->count; i++) {
+        module->functions[i] = (emulated_function_t){&source->kernels[i], current_context, CU_SHARED_BYTES_UNASKED};
+    }
+    *handle = module;
+    return CU_SUCCESS;
+}
+
+static int emulate_module_function(void **function, void *handle, const char *name) {
+    emulated_module_t *module = handle;
+    for (int i = 0; i < module->count; i++) {
+        *function = &module->functions[i];
+        if (strcmp(module->functions[i].kernel->name, name) == 0) return CU_SUCCESS;
+    }
+    return CU_ERROR_NOT_FOUND;
+}
+
+static int emulate_function_set(void *function, int attribute, int value) {
+    if (attribute != CU_FUNCTION_DYNAMIC_SHARED_BYTES || value > EMULATED_SHARED_BYTES) return CU_ERROR_INVALID_VALUE;
+    ATOMIC_STORE(&((emulated_function_t *)function)->shared_bytes_allowed, value);
+    return CU_SUCCESS;
+}
+
+static int emulate_launch(void *handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                          unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream, void **parameters,
+                          void **extra) {
+    emulated_function_t *function = handle;
+    const fl_rt_kernel_t *kernel = function->kernel;
+    if (function->context != current_context) return CU_ERROR_INVALID_CONTEXT;
+    const int has_too_much_shared = shared_bytes > (unsigned)ATOMIC_LOAD(&function->shared_bytes_allowed);
+    if (extra || has_too_much_shared || block_x * block_y * block_z > CU_BLOCK_THREADS) return CU_ERROR_INVALID_VALUE;
+
+    const int32_t count = kernel->value_count + (kernel->flags & FL_RT_KERNEL_FAULTS ? 1 : 0);
+    uint64_t *values = calloc((size_t)count + 1, sizeof *values);
+    if (!values) return CU_ERROR_OUT_OF_MEMORY;
+    for (int32_t i = 0; i < count; i++) memcpy(&values[i], parameters[i], sizeof *values);
+    const grid_t grid = {kernel,
+                         {(int32_t)grid_x, (int32_t)grid_y, (int32_t)grid_z},
+                         {(int32_t)block_x, (int32_t)block_y, (int32_t)block_z},
+                         shared_bytes,
+                         values};
+    return enqueue_grid(grid, stream);
+}
+
+const fl_rt_driver_t *fl_rt_emulated_driver(void) {
+#define CU_EMULATE(member, symbol, parameters) emulate_##member,
+    static const fl_rt_driver_t TABLE = {CU_FUNCTIONS(CU_EMULATE)};
+    return &TABLE;
+}
