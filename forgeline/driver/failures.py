@@ -15,12 +15,14 @@ _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 _FRAMES_SHOWN = 20
 
 
-def describe_exception(error: BaseException) -> str:
+def describe_exception(error: BaseException, fallback: Site | None = None) -> str:
+    """`fallback` is the place to name for an error of ours that arose outside the user's code."""
     frames = _shown_frames(error)
     users = [frame for frame in frames if origins.is_users(frame.filename)]
     site = Site(users[-1].filename, users[-1].lineno or 0) if users else None
     if isinstance(error, ForgelineError):
-        return str(ForgelineError(error.message, error.site or site))
+        placed = error.site if error.site and origins.is_users(error.site.file) else None
+        return str(ForgelineError(error.message, placed or site or fallback or error.site))
     if isinstance(error, SyntaxError) and error.filename:
         line = f"\n    {error.text.strip()}" if error.text else ""
         return f"{Site(error.filename, error.lineno or 0)}: {type(error).__name__}: {error.msg}{line}"

@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from forgeline.contract import reads
-from forgeline.contract.data import DATA_VARIABLE
 from forgeline.driver import origins
 
 _NOT_FILES = ("/dev/", "/proc/", "/sys/")
@@ -102,7 +101,7 @@ class Tracker:
         """Every way to read `os.environ` ends in one of the methods wrapped here."""
         environment: Any = type(os.environ)
         get, put, iterate = environment.__getitem__, environment.__setitem__, environment.__iter__
-        own = {DATA_VARIABLE}
+        own: set[str] = set()  # What the job has set is no input.
 
         def noting_get(mapping: Any, key: str | bytes) -> Any:
             if (name := os.fsdecode(key)) not in own:

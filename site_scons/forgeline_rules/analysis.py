@@ -110,7 +110,7 @@ class Analysis:
         try:
             with blame(rule.site):
                 context = Context(self, rule, platform)
-                context.check_compatible()
+                context.check()
                 dependencies = context.dependencies()
         except ForgelineError as error:
             self.outcomes[rule.label, platform.name] = error

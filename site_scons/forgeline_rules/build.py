@@ -21,7 +21,7 @@ from forgeline.contract.errors import ForgelineError, suggestion
 from forgeline_rules import junit
 from forgeline_rules.compile_commands import update_compile_commands
 from forgeline_rules.engine.steps import BUILD_FOLDER, Step
-from forgeline_rules.labels import EVERYTHING, Pattern, is_label, parse_pattern
+from forgeline_rules.labels import EVERYTHING, Pattern, Wildcard, is_label, parse_pattern
 from forgeline_rules.model import Rule
 from forgeline_rules.nodes import Node, known_node, reachable, unclaimed_paths
 from forgeline_rules.project import FAILURE_STATUS, Project
@@ -140,20 +140,18 @@ class Build:
                 self._session.nodes.of(
                     file for target in targets for file in target.files if file.startswith(path + os.sep)
                 )
-        elif not node.has_builder():
-            self._refuse_bare_name(word, path)
+        elif any(Wildcard(path, recursive=True).covers(package) for package in self._project.registry.packages):
+            # To SCons a folder means all that is built in it; a package's outputs are elsewhere.
+            node.add_dependency(self._request(Wildcard(path, recursive=True)))
+        elif not (node.has_builder() or os.path.lexists(path)):
+            self._suggest_label(word)
         return node
 
-    def _refuse_bare_name(self, word: str, path: str) -> None:
-        """SCons would say that it has nothing to do for a package's folder, or that it cannot make a rule's name."""
-        packages = self._project.registry.packages
-        if path in packages and not any(reachable([known_node(self._project.top, path)], _has_own_builder)):
-            raise ForgelineError(f"'{word}' is a package; to build its targets, run: scons //{path}/...")
-        if not os.path.lexists(path):
-            labels = [str(rule.label) for rule in self._session.analysis.rules_in(EVERYTHING)]
-            same = [label for label in labels if label.endswith((f":{word}", f"/{word}"))]
-            if remedy := f"; did you mean '{same[0]}'?" if same else suggestion(word, [*labels, TEST]):
-                raise ForgelineError(f"nothing builds '{word}'{remedy}")
+    def _suggest_label(self, word: str) -> None:
+        labels = [str(rule.label) for rule in self._session.analysis.rules_in(EVERYTHING)]
+        same = [label for label in labels if label.endswith(f":{word}") or label == f"//{word}"]
+        if remedy := f"; did you mean '{same[0]}'?" if same else suggestion(word, [*labels, TEST]):
+            raise ForgelineError(f"nothing builds '{word}'{remedy}")
 
     def _request(
         self, pattern: Pattern, wanted: Callable[[Rule], bool] = bool, *, with_reports: bool = False
@@ -193,10 +191,6 @@ class Build:
             yield
         except OSError as error:
             self._project.console.warn(f"cannot write {path}: {error.strerror}")
-
-
-def _has_own_builder(node: Node) -> bool:
-    return bool(node.has_explicit_builder()) and not isinstance(node, SCons.Node.FS.Dir)
 
 
 def _fill(alias: Node, nodes: Sequence[Node]) -> Node:

@@ -35,6 +35,7 @@ class Context:
         self.package = rule.label.package
         self.owner = Owner(str(rule.label), platform.name, rule.site)
         self.folder = f"{platform_folder(platform)}/{self.package}".rstrip("/")
+        self._values: dict[tuple[str, Target | None], Any] = {}
         # Selectors see the features that the rule adds, except in `features` itself.
         self.features: Sequence[str] = ()
         if "features" in rule.attributes:
@@ -45,8 +46,12 @@ class Context:
         attribute = self.rule.kind.attributes[name]
         if name not in self.rule.attributes:
             return attribute.default
-        value = resolve(self.rule.attributes[name], lambda select: self._choose(name, select, target))
-        return attribute.default if value is None else attribute.read(name, value, self.package)
+        if (name, target) not in self._values:
+            value = resolve(self.rule.attributes[name], lambda select: self._choose(name, select, target))
+            self._values[name, target] = (
+                attribute.default if value is None else attribute.read(name, value, self.package)
+            )
+        return self._values[name, target]
 
     def output(self, name: str) -> str:
         return f"{self.folder}/{name}"
@@ -57,8 +62,8 @@ class Context:
     def unsuitable(self, reason: str) -> NoReturn:
         raise Unsuitable([self.rule.label], self.platform.name, reason, self.rule.site)
 
-    def check_compatible(self) -> None:
-        audience(self.get("visibility"), self.package)
+    def check(self) -> None:
+        """Check that the rule suits the platform, and then every attribute, whether or not a step will use it."""
         selectors = [parse_selector(text, self.analysis.catalog) for text in self.get("compatible_with")]
         if selectors and not any(
             selector.matches(self.platform, target)
@@ -67,6 +72,10 @@ class Context:
         ):
             wanted = " or ".join(selector.text for selector in selectors)
             self.unsuitable(f"{self.rule.label} is compatible only with {wanted}")
+        audience(self.get("visibility"), self.package)
+        for name in self.rule.attributes:
+            if name != "params":  # Those are resolved for each variant.
+                self.get(name)
 
     def dependencies(self) -> list[tuple[Rule, Platform]]:
         """The rules that must be analysed before this one."""

@@ -86,7 +86,6 @@ def test_a_wrong_rule_is_refused_at_its_line(project, rules, line, phrase):
         ("//pkg:blurr", "no target is named //pkg:blurr; did you mean '//pkg:blur'?"),
         ("//unread:a", 'add env.Packages("unread") to the SConstruct'),
         ("blur", "nothing builds 'blur'; did you mean '//pkg:blur'?"),
-        ("pkg", "run: scons //pkg/..."),
         ("--platforms=linux-aarch46", "did you mean 'linux-aarch64'?"),
         ("--platforms=arm-64-linux-f16c", "'f16c' is a feature of x86, not of arm"),
         ("--param=//pkg:blurr:gain=1", "--param: no target is named //pkg:blurr"),

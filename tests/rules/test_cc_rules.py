@@ -117,7 +117,8 @@ def test_a_genrule_runs_once_for_all_platforms_with_a_tool_built_for_the_host(pr
     project.write({"tool.c": printing("6 * 7"), "use.c": '#include "answer.h"\nint use(void) { return ANSWER; }\n'})
     project.rules("""
         env.CcBinary(name="tool", srcs=["tool.c"], tags=["manual"])
-        env.Genrule(name="answer", outs=["answer.h"], tools=[":tool"], cmd='echo "#define ANSWER $$($(location :tool))" > $@')
+        command = 'echo "#define ANSWER $$($(location :tool))" > $@'
+        env.Genrule(name="answer", outs=["answer.h"], tools=[":tool"], cmd=command)
         env.CcLibrary(name="use", srcs=["use.c", "answer.h"])
     """)
     project.write({"toolchains/other.toml": 'extends = "host"\n', "toolchains/third.toml": 'extends = "host"\n'})

@@ -24,6 +24,7 @@ def test_patterns_choose_a_package_or_a_tree_and_skip_manual_targets(project):
     project.rules("", **packages, ab=text_rule("three"))
     assert project.scons("-n", "//a:all").ran("generate") == ["//a:one"]
     assert project.scons("-n", "//a/...").ran("generate") == ["//a/b:two", "//a:one"]
+    assert project.scons("-n", "a/b").ran("generate") == ["//a/b:two"]
     assert project.scons("-n", "-u", ":hidden", folder="a").ran("generate") == ["//a:hidden"]
 
 

@@ -21,7 +21,7 @@ def suite(project):
             "c/check.c": READS_DATA,
             "c/answer.txt": "yes",
             "py/helper.py": "VALUE = 1\n",
-            "py/cases.py": "from helper import VALUE\ndef test_one():\n    assert VALUE == 1\ndef test_two():\n    pass\n",
+            "py/cases.py": "from helper import VALUE\ndef test_one(): assert VALUE == 1\ndef test_two(): assert VALUE",
             "py/script.py": "import sys\nassert sys.argv[1:] == ['a b']\n",
         }
     )

@@ -51,7 +51,7 @@ class Project:
             path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode())
         return self
 
-    def rules(self, text, **packages):
+    def rules(self, text, /, **packages):
         """Write the SConstruct, whose rules start on line 5, and SConscripts, whose rules start on line 3."""
         reading = f"\nenv.Packages({', '.join(map(repr, packages))})\n" if packages else ""
         self.write({"SConstruct": HEADER + textwrap.dedent(text).lstrip("\n") + reading})

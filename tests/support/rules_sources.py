@@ -29,7 +29,8 @@ def caller(*headers):
     """A C program that prints what each header's function gives at x = 0."""
     includes = "".join(f'#include "{header}.h"\n' for header in headers)
     calls = "".join(
-        f'    if ({header.rpartition("/")[2]}(out)) return 1;\n    fl_buffer_copy_to_host(out);\n    printf("%d ", (int)values[0]);\n'
+        f"    if ({header.rpartition('/')[2]}(out)) return 1;\n"
+        '    fl_buffer_copy_to_host(out);\n    printf("%d ", (int)values[0]);\n'
         for header in headers
     )
     return f"""\

@@ -1,0 +1,81 @@
+"""The jobs that run the user's Python: listing a file's generators, and evaluating one to a definition."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+
+import forgeline.lang.public  # noqa: F401  Every generator needs it, so the worker should import it before it forks.
+from forgeline.contract.data import DATA_VARIABLE
+from forgeline.contract.errors import ForgelineError, Site, suggestion
+from forgeline.contract.jobs import DiscoverJob, EvaluateJob, Result
+from forgeline.contract.target import Target
+from forgeline.driver.failures import describe_exception
+from forgeline.driver.importing import Importer
+from forgeline.driver.tracking import Tracker
+from forgeline.lang import registry
+from forgeline.lang.definition import Definition
+
+
+def discover(job: DiscoverJob) -> Result:
+    def list_names(modules: Sequence[str]) -> dict[str, bytes]:
+        # An alias is the file's own if the file gives it, whichever module the generator is from.
+        own = [
+            name
+            for name, entry in registry.entries().items()
+            if (entry.site.file == job.source if entry.is_alias and entry.site else entry.module in modules)
+        ]
+        return {"names": json.dumps(own).encode()}
+
+    return _with_sources([job.source], job, Site(job.source), list_names)
+
+
+def evaluate(job: EvaluateJob) -> Result:
+    rule_site = Site(*job.rule_site)
+
+    def define(_: Sequence[str]) -> dict[str, bytes]:
+        entries = registry.entries()
+        if job.generator not in entries:
+            remedy = suggestion(job.generator, entries) or f"; the generators there are: {', '.join(entries) or 'none'}"
+            raise ForgelineError(f"{', '.join(job.sources)} has no generator '{job.generator}'{remedy}", rule_site)
+        entry = entries[job.generator]
+        sites = {key: Site(*site) for key, site in job.param_sites.items()}
+        definition = entry.define(Target.parse(job.target), job.params, sites)
+        text, positions = definition.dumps()
+        params = json.dumps(_resolved_params(entry, definition), default=str)
+        return {"definition": text.encode(), "sites": positions.encode(), "params": params.encode()}
+
+    return _with_sources(job.sources, job, rule_site, define)
+
+
+def _resolved_params(entry: registry.Entry, definition: Definition) -> dict[str, Mapping[str, object]]:
+    """Each value, and where it is from unless the build set it."""
+    generator = registry.entries().get(entry.alias_of or entry.name, entry)
+    alias, default = f"{entry.site} (alias {entry.name})", f"{generator.site} (default)"
+    return {
+        name: {"value": value, "origin": alias if name in entry.presets else default}
+        for name, value in definition.params.items()
+    }
+
+
+def _with_sources(
+    sources: Sequence[str],
+    job: DiscoverJob | EvaluateJob,
+    fallback: Site,
+    work: Callable[[Sequence[str]], dict[str, bytes]],
+) -> Result:
+    """Load the sources, call `work` with their modules' names, and note all that both read."""
+    tracker = Tracker()
+    importer = Importer(tracker, sources, job.folders)
+    tracker.start()
+    os.environ[DATA_VARIABLE] = json.dumps(job.data)
+    try:
+        with registry.fresh_job(importer.module_names):
+            importer.load()
+            files = work(importer.module_names)
+    except BaseException as error:  # Even exit() must fail this generator alone.
+        seen = tracker.finish()
+        os.chdir(tracker.root)
+        return Result(reads=seen, error=describe_exception(error, fallback))
+    return Result(files, tracker.finish())
