@@ -1,0 +1,7 @@
+"""`python -m forgeline` is the `forgeline` command."""
+
+import sys
+
+from forgeline.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The subcommands of `forgeline`. Each module has `add_arguments(parser)` and `run(options)`."""

@@ -1,0 +1,150 @@
+"""Run a library on pictures, .npy arrays or random input, write its outputs, and time it.
+
+    forgeline run //imaging:blur input=photo.png output=soft.png radius=4
+
+A name=value word gives a buffer its file, a scalar its value, or a param a value for this run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from forgeline.commands import array_files
+from forgeline.commands.array_files import Array
+from forgeline.commands.buffers import allocate, contents_of, query_bounds
+from forgeline.commands.project import ask, definition_of
+from forgeline.commands.regions import choose_regions, describe
+from forgeline.contract.errors import ForgelineError, suggestion
+from forgeline.contract.params import parse_assignments
+from forgeline.contract.signature import Argument, Number
+from forgeline.lang.buffer import Buffer
+from forgeline.lang.definition import Definition
+from forgeline.run.callable import jit
+
+_RANDOM = "random"
+_FEWEST_SAMPLES = 3
+_SAMPLE_SECONDS = 0.002  # Calls are timed in batches this long, so that the clock and a GPU's wait count for little.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_argument
+    option("label", help="a generator library, such as //imaging:blur")
+    option("values", nargs="*", metavar="name=value", help="a buffer with no file is random, or is not written")
+    option("--size", action="append", default=[], metavar="NAME=WxH…", help="the extents of a buffer that has no file")
+    option("--platform", default="host", help="a platform that this machine runs, such as host-cuda")
+    option("--seconds", type=float, default=0.5, help="how long to time it for; 0 runs it once (default: 0.5)")
+    option("--seed", type=int, default=0, help="for random input (default: 0)")
+
+
+def run(options: argparse.Namespace) -> None:
+    definition, values = _evaluate(options.label, options.platform, parse_assignments(options.values))
+    arguments = definition.signature.arguments
+    buffers = [argument for argument in arguments if argument.is_buffer]
+    scalars = {each.name: _scalar(each, values.get(each.name)) for each in arguments if not each.is_buffer}
+    files = {each.name: Path(values[each.name]) for each in buffers if values.get(each.name, _RANDOM) != _RANDOM}
+    written = {each.name: files[each.name] for each in buffers if each.role == "output" and each.name in files}
+    _check_destinations(written, files)
+    read = [each for each in buffers if each.name in files and each.name not in written]
+    arrays = {each.name: array_files.read_array(files[each.name], each) for each in read}
+    given = _sizes(options.size, buffers, arrays)
+
+    function = jit(definition, options.label.rpartition(":")[2].rpartition("/")[2])
+    regions = choose_regions(buffers, given, lambda offered: query_bounds(function, scalars, offered))
+    random = np.random.default_rng(abs(options.seed))
+    memory = {each.name: allocate(each, regions[each.name], arrays.get(each.name), random) for each in buffers}
+    passed = [(scalars | memory)[argument.name] for argument in arguments]
+    function.call(*passed)
+
+    for argument in arguments:
+        if not argument.is_buffer:
+            print(f"{argument.name}: {argument.type} = {scalars[argument.name]}")
+            continue
+        if argument.name in written:
+            array_files.write_array(written[argument.name], contents_of(memory[argument.name], argument))
+        place = files.get(argument.name, "not written" if argument.is_written else _RANDOM)
+        print(f"{argument.name}: {argument.type} {describe(regions[argument.name])}, {place}")
+    if options.seconds > 0:
+        outputs = [memory[each.name] for each in buffers if each.is_written]
+        seconds = _time(lambda: function.enqueue(*passed), outputs[-1].device_sync, options.seconds)
+        print(_summary(seconds, outputs[0]))
+
+
+def _evaluate(label: str, platform: str, values: Mapping[str, str]) -> tuple[Definition, dict[str, str]]:
+    """Tell arguments from params, which may themselves add arguments. Also returns the values of the arguments."""
+    definition = definition_of(label, platform)
+    if values.keys() <= {argument.name for argument in definition.signature.arguments}:
+        return definition, dict(values)
+    declared = [param["name"] for param in ask(f"params({label})", platform)["libraries"][0]["params"]]
+    params = [name for name in values if name in declared or "." in name]
+    definition = definition_of(label, platform, [f"{name}={values[name]}" for name in params])
+    known = [*(argument.name for argument in definition.signature.arguments), *declared]
+    for name in values:
+        if name not in (*known, *params):
+            remedy = suggestion(name, known) or f"; it has {', '.join(known)}"
+            raise ForgelineError(f"{label} has no argument or param '{name}'{remedy}")
+    return definition, {name: text for name, text in values.items() if name not in params}
+
+
+def _scalar(argument: Argument, text: str | None) -> Number:
+    if text is None:
+        usual = next((value for value in (argument.estimate, argument.default) if value is not None), None)
+        if usual is None:
+            raise ForgelineError(f"{argument.name} has no estimate or default; give it as {argument.name}=VALUE")
+        return usual
+    try:
+        if argument.type == "bool":
+            return {"true": True, "1": True, "false": False, "0": False}[text.lower()]
+        return float(text) if "float" in argument.type else int(text)
+    except (KeyError, ValueError):
+        raise ForgelineError(f"{argument.name} is {argument.type}, and '{text}' is not") from None
+
+
+def _check_destinations(written: Mapping[str, Path], files: Mapping[str, Path]) -> None:
+    for name, path in written.items():
+        array_files.check_suffix(path)
+        for other, other_path in files.items():
+            if other != name and other_path.resolve() == path.resolve():
+                raise ForgelineError(f"writing {name} to {path} would replace {other}; name another file")
+
+
+def _sizes(words: Sequence[str], buffers: Sequence[Argument], arrays: Mapping[str, Array]) -> dict[str, Sequence[int]]:
+    """The extents that files and --size options fix, with dimension 0 first."""
+    sizes: dict[str, Sequence[int]] = {name: array.shape[::-1] for name, array in arrays.items()}
+    ranks = {buffer.name: buffer.dimensions for buffer in buffers if buffer.name not in arrays}
+    for name, text in parse_assignments(words).items():
+        if name not in ranks:
+            raise ForgelineError(f"--size: '{name}' is not an output or a random input{suggestion(name, ranks)}")
+        if not re.fullmatch("x".join(["[1-9][0-9]{0,8}"] * ranks[name]), text):
+            raise ForgelineError(f"--size: {name} needs {ranks[name]} extents joined by x, not '{text}'")
+        sizes[name] = [int(extent) for extent in text.split("x")]
+    return sizes
+
+
+def _time(call: Callable[[], None], wait: Callable[[], object], budget: float) -> list[float]:
+    """Return the seconds a call took, on average, in each of several batches."""
+    samples: list[float] = []
+    batch, deadline = 1, time.perf_counter() + budget
+    while len(samples) < _FEWEST_SAMPLES or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        for _ in range(batch):
+            call()
+        wait()
+        elapsed = time.perf_counter() - start
+        if elapsed < _SAMPLE_SECONDS:
+            batch *= 2
+        else:
+            samples.append(elapsed / batch)
+    return samples
+
+
+def _summary(seconds: Sequence[float], output: Buffer) -> str:
+    median = statistics.median(seconds)
+    rate = output.number_of_elements() / median / 1e6
+    return f"time: median {median * 1e3:.4g} ms, best {min(seconds) * 1e3:.4g} ms, {rate:,.1f} million elements/s"
