@@ -147,8 +147,12 @@ def _data_key(data: object) -> int:
 
 
 def node(op: Op, type_: Type, args: tuple[Expr, ...] = (), data: object = None) -> Expr:
-    # Floats are keyed by their bits, since 0.0 == -0.0 and nan != nan.
-    identity = (op, type_, args, _data_key(data) if data.__class__ is float else data)
+    plain = data
+    if isinstance(data, float):
+        plain = _data_key(data)  # By its bits, since 0.0 == -0.0 and nan != nan.
+    elif isinstance(data, str):
+        plain = str.__str__(data)  # The table must keep nothing alive, and a name may point at its owner.
+    identity = (op, type_, plain, *map(id, args))
     found = _interned.get(identity)
     if found is not None:
         return found

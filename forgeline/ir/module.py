@@ -12,12 +12,14 @@ Before the body runs, null pointers, types, ranks, sizes, overlap and scalar ran
 
 from __future__ import annotations
 
+import itertools
+import operator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
-from forgeline.ir.expr import Expr, var
+from forgeline.ir.expr import Expr, const, var
 from forgeline.ir.stmt import Block, Dim
 from forgeline.ir.types import BOOL, HANDLE, Type
 
@@ -48,6 +50,11 @@ class Constant:
     type: Type
     bounds: tuple[tuple[int, int], ...]  # (min, extent) of each dimension
     data: bytes  # Little-endian; a byte for each bool.
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        strides = itertools.accumulate([extent for _, extent in self.bounds], operator.mul, initial=1)
+        return tuple(Dim(*map(const, (*bound, stride))) for bound, stride in zip(self.bounds, strides, strict=False))
 
 
 class KernelBuffer(NamedTuple):

@@ -1,0 +1,110 @@
+"""Constant bounds on affine forms, found by eliminating one atom at a time, innermost first.
+
+    given  t = min(8 * i, w - 8)  and  0 <= j < 8:     t + j - w  <=  t + 7 - w  <=  (w - 8) + 7 - w  =  -1
+
+The search has a budget of steps, so a proof can be missed but never takes long.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from forgeline.arith.affine import Affine, affine_of, operands
+from forgeline.arith.facts import Facts
+from forgeline.arith.ranges import INF
+from forgeline.ir.expr import Expr, Op
+
+QUICK = 24
+THOROUGH = 1500
+
+
+def is_at_most_zero(form: Affine, facts: Facts, budget: int = QUICK) -> bool:
+    low, high = facts.affine_range(form)
+    return bool(high <= 0 or (low <= 0 and _Search(facts, budget).bound(form, 0) <= 0))
+
+
+def upper_bound(form: Affine, facts: Facts, budget: int = THOROUGH) -> int | None:
+    bound = _Search(facts, budget).bound(form, None)
+    return None if bound == INF else int(bound)
+
+
+def lower_bound(form: Affine, facts: Facts, budget: int = THOROUGH) -> int | None:
+    bound = upper_bound(form.times(-1), facts, budget)
+    return None if bound is None else -bound
+
+
+def _cases(atom: Expr, coefficient: int) -> list[Expr] | None:
+    """Values of which the atom always equals one, where only trying them all gives an upper bound."""
+    if atom.op is Op.SELECT:
+        return list(atom.args[1:])
+    if atom.op is Op.LIKELY or atom.op is Op.PROMISE:
+        return [atom.args[0]]
+    return operands(atom, atom.op) if atom.op is (Op.MAX if coefficient > 0 else Op.MIN) else None
+
+
+class _Search:
+    def __init__(self, facts: Facts, budget: int) -> None:
+        self._facts = facts
+        self._budget = budget
+        self._seen: dict[frozenset[tuple[Expr, int]], Any] = {}
+
+    def bound(self, form: Affine, goal: int | None) -> Any:
+        """An upper bound. Given a goal, the search stops once it is met or out of reach."""
+        if not form.terms:
+            return form.constant
+        low, high = self._facts.affine_range(form)
+        if self._budget <= 0 or low == high or (goal is not None and not low <= goal < high):
+            return high
+        if goal is not None:
+            return min(high, self._eliminate(form, goal))
+        shape = form.shape
+        if shape not in self._seen:
+            self._seen[shape] = min(high, self._eliminate(form, None)) - form.constant
+        return self._seen[shape] + form.constant
+
+    def _priority(self, term: tuple[Expr, int]) -> tuple[int, bool, int, int]:
+        atom, coefficient = term
+        loses_nothing = atom.op in (Op.SELECT, Op.LIKELY, Op.PROMISE, Op.MAX if coefficient > 0 else Op.MIN)
+        return self._facts.level_of(atom), loses_nothing, atom.depth, atom.key
+
+    def _eliminate(self, form: Affine, goal: int | None) -> Any:
+        self._budget -= 1
+        atom, coefficient = max(form.terms.items(), key=self._priority)
+        rest = Affine({other: k for other, k in form.terms.items() if other is not atom}, form.constant)
+        best = INF
+        if (cases := _cases(atom, coefficient)) is not None:
+            best = -INF
+            for case in cases:
+                best = max(best, self.bound(rest.plus(affine_of(case), coefficient), goal))
+                if best == INF or (goal is not None and best > goal):
+                    best = INF
+                    break
+        for limit in self._limits(atom, coefficient, with_range=cases is None):
+            if goal is not None and best <= goal:
+                break
+            # Adding a multiple of `limit <= 0` cancels the atom, at the price of scaling the form.
+            scale = abs(limit.terms[atom])
+            scaled = form.times(scale).plus(limit, -abs(coefficient))
+            found = self.bound(scaled, None if goal is None else goal * scale + scale - 1)
+            if found != INF:
+                best = min(best, found // scale)
+        return best
+
+    def _limits(self, atom: Expr, coefficient: int, with_range: bool) -> list[Affine]:
+        """Forms that are at most zero, in which the atom has the same sign as `coefficient`."""
+        sign = 1 if coefficient > 0 else -1
+        signed = Affine({atom: sign})
+        limits = [limit for limit in self._facts.limits.get(atom, ())[::-1] if limit.terms[atom] * sign > 0]
+        if (value := self._facts.definitions.get(atom)) is not None:
+            limits.append(signed.plus(affine_of(value), -sign))
+        elif atom.op is (Op.MIN if sign > 0 else Op.MAX):
+            limits += [signed.plus(affine_of(operand), -sign) for operand in operands(atom, atom.op)]
+        elif atom.op is Op.DIV and atom.args[1].op is Op.CONST and (divisor := atom.args[1].data) > 0:
+            slack = 0 if sign > 0 else divisor - 1
+            limits.append(signed.times(divisor).plus(affine_of(atom.args[0]), -sign).offset(-slack))
+        elif atom.op is Op.MOD and sign > 0 and self._facts.range_of(atom.args[1])[0] > 0:
+            limits.append(signed.plus(affine_of(atom.args[1]), -1).offset(1))
+        extreme = self._facts.range_of(atom)[sign > 0]
+        if with_range and abs(extreme) != INF:
+            limits.append(signed.offset(-sign * extreme))
+        return limits

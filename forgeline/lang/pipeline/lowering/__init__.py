@@ -1,0 +1,45 @@
+"""From a pipeline's definitions and schedule to loops, allocations and checks."""
+
+from __future__ import annotations
+
+from forgeline.arith.simplify import Simplifier
+from forgeline.contract.target import Target
+from forgeline.ir.depth import deep_recursion
+from forgeline.ir.module import Module
+from forgeline.ir.stmt import Block
+from forgeline.lang.pipeline.lowering import tracing
+from forgeline.lang.pipeline.lowering.arguments import Arguments
+from forgeline.lang.pipeline.lowering.describe import describe
+from forgeline.lang.pipeline.lowering.graph import Graph
+from forgeline.lang.pipeline.lowering.markers import CheckArguments
+from forgeline.lang.pipeline.lowering.nest import NestBuilder
+from forgeline.lang.pipeline.lowering.storage import size_storage
+from forgeline.lang.pipeline.model import PipelineDef
+
+
+def _simplifier(arguments: Arguments) -> Simplifier:
+    simplify = Simplifier()
+    arguments.assume_ranges(simplify)
+    return simplify
+
+
+def _loop_nest(graph: Graph, arguments: Arguments) -> Block:
+    return NestBuilder(graph, _simplifier(arguments)).build(arguments.output_boxes())
+
+
+def lower_pipeline(pipeline: PipelineDef, name: str, target: Target) -> Module:
+    with deep_recursion():
+        graph = Graph(pipeline)
+        arguments = Arguments(graph)
+        nest = _loop_nest(graph, arguments)
+        start = nest.index(CheckArguments()) + 1
+        nest = nest[:start] + tracing.around_pipeline(graph, name, nest[start:])
+        body = size_storage(graph, nest, _simplifier(arguments), arguments.checks)
+    return Module(name, target, pipeline.signature, body, pipeline.constants)
+
+
+def describe_loop_nest(pipeline: PipelineDef, target: Target) -> str:
+    """The text of `print_loop_nest`."""
+    with deep_recursion():
+        graph = Graph(pipeline)
+        return describe(graph, _loop_nest(graph, Arguments(graph)))

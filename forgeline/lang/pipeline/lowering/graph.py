@@ -1,0 +1,137 @@
+"""The Funcs that have storage, and what each of their stages reads."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+
+from forgeline.arith.affine import affine_of, excess, operands
+from forgeline.arith.intervals import without_hints
+from forgeline.arith.monotonic import solve
+from forgeline.arith.simplify import Simplifier
+from forgeline.ir.expr import Expr, Op, maximum, minimum, promise, var
+from forgeline.ir.types import INT32
+from forgeline.ir.visit import find, substitute
+from forgeline.lang.pipeline.lowering.inline import inline_funcs
+from forgeline.lang.pipeline.model import FuncDef, Level, PipelineDef, StageDef
+
+Span = tuple[Expr, Expr]  # The least and the greatest coordinate.
+
+
+@dataclass(frozen=True, eq=False)
+class StageNode:
+    """A stage, with its predicate taken apart."""
+
+    func: FuncDef
+    index: int
+    definition: StageDef
+    guards: tuple[Expr, ...]  # Conditions on the coordinates alone. The expressions carry them as promises.
+    data_guards: tuple[Expr, ...]
+    reads: dict[str, tuple[Span, ...]]  # For each Func that it calls, its own included, where in each dimension.
+
+    @property
+    def label(self) -> str:
+        return f"{self.func.name}.update({self.index - 1})" if self.index else self.func.name
+
+    @property
+    def pure_vars(self) -> list[str]:
+        arguments = [without_hints(arg, Op.PROMISE) for arg in self.definition.args]
+        return [name for name, arg in zip(self.func.vars, arguments, strict=True) if arg is var(name)]
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (*self.definition.args, *self.definition.values, *self.data_guards)
+
+
+class Graph:
+    def __init__(self, pipeline: PipelineDef) -> None:
+        self.pipeline = pipeline
+        self.constants = {constant.name: constant for constant in pipeline.constants}
+        self._simplify = Simplifier()
+        kept = inline_funcs(pipeline)
+        passed = {arg for func in kept if func.extern for arg in func.extern.args if isinstance(arg, str)}
+        self.funcs = {func.name: _placed(func, func.name in pipeline.outputs, func.name in passed) for func in kept}
+        self.owners = {buffer: func.name for func in kept for buffer in func.buffers}
+        self.order = {name: position for position, name in enumerate(self.funcs)}
+        self.stages = {f.name: [self._stage(f, i) for i in range(len(f.stages))] for f in self.funcs.values()}
+        self.callees = {name: self._callees(func) for name, func in self.funcs.items()}
+
+    def reachable(self, starts: Iterable[str], available: Container[str]) -> list[str]:
+        """The Funcs that these need, themselves included, other than through those available. Producers first."""
+        found: set[str] = set()
+        stack = list(starts)
+        while stack:
+            name = stack.pop()
+            if name not in found and name not in available:
+                found.add(name)
+                stack.extend(self.callees[name])
+        return sorted(found, key=self.order.__getitem__)
+
+    def consumers(self, name: str) -> list[FuncDef]:
+        """The Funcs that depend on one, however indirectly."""
+        found = {name}
+        for other, callees in self.callees.items():
+            if not found.isdisjoint(callees):
+                found.add(other)
+        return [func for func in self.funcs.values() if func.name in found and func.name != name]
+
+    def _callees(self, func: FuncDef) -> list[str]:
+        if func.extern:
+            return [arg for arg in func.extern.args if isinstance(arg, str) and arg in self.funcs]
+        return [name for stage in self.stages[func.name] for name in stage.reads if name != func.name]
+
+    def _stage(self, func: FuncDef, index: int) -> StageNode:
+        stage = func.stages[index]
+        conditions = operands(stage.predicate, Op.AND) if stage.predicate else []
+        guards = tuple(condition for condition in conditions if not condition.reads)
+        promised = _promises(guards, [*func.vars, *(reduction.var for reduction in stage.reductions)])
+        stage = dataclasses.replace(
+            stage,
+            args=tuple(substitute(arg, promised) for arg in stage.args),
+            values=tuple(substitute(value, promised) for value in stage.values),
+        )
+        data_guards = tuple(substitute(condition, promised) for condition in conditions if condition.reads)
+        calls: dict[str, list[tuple[Expr, ...]]] = {}
+        for call in find([*stage.args, *stage.values, *data_guards], Op.LOAD):
+            if call.data in self.owners:
+                calls.setdefault(self.owners[call.data], []).append(call.args)
+        reads = {name: spans(points, self._simplify) for name, points in calls.items()}
+        return StageNode(func, index, stage, guards, data_guards, reads)
+
+
+def _placed(func: FuncDef, is_output: bool, is_passed_to_extern: bool) -> FuncDef:
+    if is_output:
+        return dataclasses.replace(func, compute_at=Level(), store_at=None, hoist_storage=None)
+    if func.compute_at is None and (func.extern or is_passed_to_extern):
+        return dataclasses.replace(func, compute_at=Level())
+    return func
+
+
+def _promises(guards: tuple[Expr, ...], names: list[str]) -> dict[str, Expr]:
+    """Each variable that the guards confine, wrapped in a promise that says how."""
+    forms = [form for guard in guards if (form := excess(guard)) and guard.args[0].type is INT32]
+    promised = {}
+    for name in names:
+        solutions = [solution for form in forms if (solution := solve(form, name)) and solution.is_exact]
+        lows = [low for solution in solutions for low in solution.lows]
+        highs = [high for solution in solutions for high in solution.highs]
+        if lows or highs:
+            low, high = functools.reduce(maximum, lows, var(name)), functools.reduce(minimum, highs, var(name))
+            promised[name] = promise(var(name), low, high)
+    return promised
+
+
+def spans(points: list[tuple[Expr, ...]], simplify: Simplifier) -> tuple[Span, ...]:
+    """The least and greatest of these coordinates, in each dimension."""
+    result = []
+    for coordinates in zip(*points, strict=True):
+        by_shape: dict[object, list[Expr]] = {}
+        for coordinate in dict.fromkeys(coordinates):
+            by_shape.setdefault(affine_of(coordinate).shape, []).append(coordinate)
+        groups = [sorted(group, key=lambda e: affine_of(e).constant) for group in by_shape.values()]
+        lows = [without_hints(group[0], Op.LIKELY) for group in groups]
+        highs = [without_hints(group[-1], Op.LIKELY) for group in groups]
+        result.append((simplify(functools.reduce(minimum, lows)), simplify(functools.reduce(maximum, highs))))
+    return tuple(result)

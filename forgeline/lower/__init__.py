@@ -1,0 +1,1 @@
+"""IR-to-IR passes. `passes` lists them in order."""

@@ -1,0 +1,1 @@
+"""The passes that turn GPU loops into kernels and launches."""

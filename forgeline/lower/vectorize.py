@@ -1,0 +1,149 @@
+"""Replace vectorized loops by vector operations.
+
+    vectorized x in 0..8:                   if 8 * xo + 7 < w:
+        if 8 * xo + x < w:                      f[ramp(8 * xo, 1, 8)] = g[ramp(8 * xo, 1, 8)] * 2
+            f[8 * xo + x] = g[...] * 2      else:
+                                                for x in 0..min(8, w - 8 * xo): ...
+
+Any other condition that differs between lanes becomes a mask. What has no vector form runs lane by lane.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+from forgeline.arith.affine import excess, operands
+from forgeline.arith.monotonic import direction
+from forgeline.ir.expr import ZERO, Expr, Op, all_of, binary, const, node, var
+from forgeline.ir.stmt import Allocate, Atomic, Block, For, Free, If, Let, LoopKind, Prefetch, Stage, Stmt, Store
+from forgeline.ir.visit import map_stmt, own_exprs, substitute, substitute_block, walk
+from forgeline.lower.scoped import ScopedRewriter
+from forgeline.lower.trim import trimmed
+from forgeline.lower.widen import Widener
+
+_REDUCIBLE = {op: op for op in (Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)} | {Op.SUB: Op.ADD}
+
+
+def vectorize_loops(block: Block) -> Block:
+    return _LoopFinder().block(block)
+
+
+class _LoopFinder(ScopedRewriter):
+    def statement(self, stmt: Stmt) -> Block:
+        if not isinstance(stmt, For) or stmt.kind is not LoopKind.VECTORIZED:
+            return (self.descend(stmt),)
+        with self.simplify.scope():
+            self.facts.enter_loop(stmt.name, stmt.begin, stmt.end)
+            return _Vectorizer(Widener(stmt.name, stmt.end.data, self.simplify, {}), self).block(stmt.body)
+
+
+class _NeedsLanesApartError(Exception):
+    """A statement must run lane by lane, but so must an earlier one that it depends on."""
+
+
+class _Vectorizer:
+    def __init__(self, widener: Widener, context: ScopedRewriter) -> None:
+        self._widener = widener
+        self._context = context
+
+    def _with(self, vectors: dict[str, Expr], mask: Expr | None) -> _Vectorizer:
+        old = self._widener
+        return _Vectorizer(Widener(old.name, old.lanes, self._context.simplify, vectors, mask), self._context)
+
+    def block(self, block: Block) -> Block:
+        result: list[Stmt] = []
+        widener = self._widener
+        for position, stmt in enumerate(block):
+            if not isinstance(stmt, Let):
+                result += self._statement(stmt)
+            elif not widener.varies(stmt.value) and not (widener.mask and stmt.value.reads):
+                self._context.facts.define(var(stmt.name, stmt.value.type), stmt.value)
+                result.append(stmt)
+            elif stmt.value.reads or not widener.vectors.keys().isdisjoint(stmt.value.free):
+                return (*result, *self._from_vector_let(stmt, block[position + 1 :]))
+            else:  # An index is put back into its uses, where its shape decides how memory is accessed.
+                return (*result, *self.block(substitute_block(block[position + 1 :], {stmt.name: stmt.value})))
+        return tuple(result)
+
+    def _from_vector_let(self, let: Let, rest: Block) -> Block:
+        value = self._widener.vector(let.value)
+        inner = self._with(self._widener.vectors | {let.name: var(let.name, value.type)}, self._widener.mask)
+        try:
+            return (Let(let.name, value), *inner.block(rest))
+        except _NeedsLanesApartError:
+            frees = tuple(stmt for stmt in rest if isinstance(stmt, Free))
+            return self._lane_by_lane((let, *(stmt for stmt in rest if not isinstance(stmt, Free)))) + frees
+
+    def _lane_by_lane(self, block: Block) -> Block:
+        if self._widener.vectors or self._widener.mask is not None:
+            raise _NeedsLanesApartError
+        return (trimmed(For(self._widener.name, ZERO, const(self._widener.lanes), block)),)
+
+    def _statement(self, stmt: Stmt) -> Block:
+        widener = self._widener
+        is_uniform = not any(widener.varies(expr) or (widener.mask and expr.reads) for expr in own_exprs(stmt))
+        if isinstance(stmt, Store):
+            index, value = widener.index(stmt.indices[0]), widener.vector(stmt.value)
+            return (stmt if is_uniform and not widener.mask else Store(stmt.buffer, (index,), value, widener.mask),)
+        if isinstance(stmt, If) and not is_uniform:
+            return self._divergent(stmt)
+        if isinstance(stmt, Atomic) and (reduced := self._reduced(stmt)):
+            return (reduced,)
+        if isinstance(stmt, Prefetch) and not widener.vectors:
+            return (map_stmt(stmt, lambda expr: widener.at_lane(expr, ZERO)),)
+        if not is_uniform or not isinstance(stmt, For | If | Stage | Allocate | Free):
+            return self._lane_by_lane((stmt,))
+        with self._context.simplify.scope():
+            if isinstance(stmt, For):
+                self._context.facts.enter_loop(stmt.name, stmt.begin, stmt.end)
+            return (map_stmt(stmt, None, self._with(widener.vectors, widener.mask).block),)
+
+    def _divergent(self, branch: If) -> Block:
+        widener = self._widener
+        if widener.mask is None and not widener.vectors and (in_all_lanes := self._in_all_lanes(branch.condition)):
+            return (If(in_all_lanes, self.block(branch.then), self._lane_by_lane((branch,))),)
+        if any(expr.has(Op.CALL) for stmt in walk((branch,)) for expr in own_exprs(stmt)):
+            return self._lane_by_lane((branch,))
+        mask = var(
+            self._context.simplify.fresh_name(f"{widener.name}.mask"), branch.condition.type.with_lanes(widener.lanes)
+        )
+        result: list[Stmt] = [Let(mask.data, widener.vector(branch.condition))]
+        try:
+            for block, lanes in ((branch.then, mask), (branch.otherwise, ~mask)):
+                result += self._with(widener.vectors, widener.mask & lanes if widener.mask else lanes).block(block)
+        except _NeedsLanesApartError:
+            return self._lane_by_lane((branch,))
+        return tuple(result)
+
+    def _in_all_lanes(self, condition: Expr) -> Expr | None:
+        """For a condition that holds in one run of lanes, whether that run is all of them."""
+        widener, ends = self._widener, []
+        for part in operands(condition, Op.AND):
+            form = excess(part)
+            way = direction(form.to_expr(part.args[0].type), widener.name, self._context.facts) if form else None
+            if part.reads or (way is None and widener.varies(part)):
+                return None
+            ends.append(substitute(part, {widener.name: const(widener.lanes - 1 if way == 1 else 0)}))
+        return all_of(ends)
+
+    def _reduced(self, update: Atomic) -> Stmt | None:
+        """All lanes update one element: combine their contributions first."""
+        value, old = update.value, var(update.old, update.value.type)
+        if self._widener.varies(update.indices[0]) or self._widener.mask is not None or value.op not in _REDUCIBLE:
+            return None
+        parts = _contributions(value, old)
+        if parts is None:
+            return None
+        total = node(Op.REDUCE, old.type, (self._widener.vector(parts),), int(_REDUCIBLE[value.op]))
+        return dataclasses.replace(update, value=binary(value.op, old, total))
+
+
+def _contributions(value: Expr, old: Expr) -> Expr | None:
+    """The `e` for which `value` is `old op e`."""
+    left, right = value.args if value.op is Op.SUB or old.data in value.args[0].free else value.args[::-1]
+    if old.data in right.free:
+        return None
+    if left is old:
+        return right
+    earlier = _contributions(left, old) if left.op is value.op else None
+    return earlier and binary(_REDUCIBLE[value.op], earlier, right)
