@@ -1,5 +1,8 @@
 """A chain of 3 by 3 stencils of any length, for measuring how compile time grows."""
 
+from functools import reduce
+from operator import add
+
 import forgeline as fl
 
 
@@ -17,7 +20,7 @@ class StencilChain(fl.Generator):
         previous = fl.BoundaryConditions.repeat_edge(self.input)
         for index, stage in enumerate(chain):
             taps = (previous[x + tap % 3 - 1, y + tap // 3 - 1] * (1 + (tap + index) % 7) for tap in range(9))
-            stage[x, y] = sum(taps, fl.u16(0)) >> 5
+            stage[x, y] = reduce(add, taps) >> 5
             previous = stage
 
         lanes = self.natural_vector_size(fl.UInt(16))

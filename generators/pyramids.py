@@ -21,9 +21,9 @@ def double(coarse: fl.Func, name: str, *others: fl.Var) -> tuple[fl.Func, fl.Fun
     return fine, columns
 
 
-def _binomial(samples: list[fl.Expr]) -> fl.Expr:
-    return (samples[0] + samples[3] + 3.0 * (samples[1] + samples[2])) * 0.125
+def _binomial(samples: list[fl.FuncRef]) -> fl.Expr:
+    return fl.f32(samples[0] + samples[3] + 3.0 * (samples[1] + samples[2])) * 0.125
 
 
 def _phase(position: fl.Var) -> fl.Expr:
-    return fl.select(position % 2 == 0, 0.75, 0.25)
+    return fl.f32(fl.select(position % 2 == 0, 0.75, 0.25))

@@ -46,7 +46,7 @@ class Blur(fl.Generator):
             parallel_strips(self.output, self.strip_rows, lanes)
             across.store_at(self.output, yo).compute_at(self.output, yi).vectorize(x, lanes)
 
-    def _weighted_mean(self, sample: Callable[[int], fl.Expr]) -> fl.Expr:
+    def _weighted_mean(self, sample: Callable[[int], fl.FuncRef]) -> fl.Expr:
         order = 2 * self.radius
         wide = fl.UInt(2 * self.bits)
         total = fl.cast(wide, sample(-self.radius))

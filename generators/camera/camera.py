@@ -29,12 +29,12 @@ site = fl.Var("site")
 def demosaic(planes: fl.Func, column: int, row: int) -> list[fl.Expr]:
     """Red, green and blue at one site of the quad (x, y). Every sum fits in 16 bits."""
 
-    def at(right: int, down: int) -> fl.Expr:
+    def at(right: int, down: int) -> fl.FuncRef:
         quad_x, site_x = divmod(column + right, 2)
         quad_y, site_y = divmod(row + down, 2)
         return planes[x + quad_x, y + quad_y, SITES.index((site_x, site_y))]
 
-    here = at(0, 0)
+    here = fl.i16(at(0, 0))
     near_x, far_x = at(-1, 0) + at(1, 0), at(-2, 0) + at(2, 0)
     near_y, far_y = at(0, -1) + at(0, 1), at(0, -2) + at(0, 2)
     corners = at(-1, -1) + at(1, -1) + at(-1, 1) + at(1, 1)

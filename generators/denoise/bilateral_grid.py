@@ -11,9 +11,9 @@ from generators.images import GUARD, TYPICAL_SIZE, c, estimate, gpu_pixels, para
 z = fl.Var("z")
 
 
-def binomial(sample: Callable[[int], fl.Expr]) -> fl.Expr:
+def binomial(sample: Callable[[int], fl.FuncRef]) -> fl.Expr:
     """Left unscaled: the sums and the weights grow alike."""
-    return sample(-2) + sample(2) + 4.0 * (sample(-1) + sample(1)) + 6.0 * sample(0)
+    return fl.f32(sample(-2) + sample(2) + 4.0 * (sample(-1) + sample(1)) + 6.0 * sample(0))
 
 
 @fl.alias(bilateral_grid_coarse={"cell": 16})

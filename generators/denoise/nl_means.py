@@ -3,6 +3,9 @@
 For each offset, the distances between all pairs of patches are one box filter of an image of squared differences.
 """
 
+from functools import reduce
+from operator import add
+
 import forgeline as fl
 from generators.images import (
     GUARD,
@@ -43,8 +46,8 @@ class NlMeans(fl.Generator):
         difference[x, y, dx, dy] = red * red + green * green + blue * blue
 
         patch = range(-self.patch_radius, self.patch_radius + 1)
-        down[x, y, dx, dy] = sum((difference[x, y + offset, dx, dy] for offset in patch), fl.f32(0))
-        distance = sum((down[x + offset, y, dx, dy] for offset in patch), fl.f32(0))
+        down[x, y, dx, dy] = reduce(add, (difference[x, y + offset, dx, dy] for offset in patch))
+        distance = reduce(add, (down[x + offset, y, dx, dy] for offset in patch))
         falloff = -1.0 / (self.sigma * self.sigma * (3 * len(patch) ** 2))
         weight[x, y, dx, dy] = fl.fast_exp(fl.max(distance * falloff, -60.0))
 

@@ -99,7 +99,7 @@ class LocalLaplacian(fl.Generator):
             if results:
                 blurred, _ = double(pyramid[depth + 1].remapped, f"blurred_{depth}", k)
                 band[x, y, k] = level.remapped[x, y, k] - blurred[x, y, k]
-                base = double(results[0], f"base_{depth}")[0][x, y]
+                base = fl.f32(double(results[0], f"base_{depth}")[0][x, y])
             else:
                 band[x, y, k] = level.remapped[x, y, k]
                 base = fl.f32(0)

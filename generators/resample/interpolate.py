@@ -42,7 +42,10 @@ class Interpolate(fl.Generator):
 
         pulled, vertical_passes = [premultiplied], []
         for depth in range(1, self.levels):
-            coarse, rows = halve(self._padded(pulled[-1], depth - 1), f"pulled_{depth}", c)
+            mean, rows = halve(self._padded(pulled[-1], depth - 1), f"mean_{depth}", c)
+            coarse = fl.Func(f"pulled_{depth}")
+            # One opaque pixel of four is enough to make a coarse pixel opaque.
+            coarse[x, y, c] = mean[x, y, c] * (1.0 / fl.max(mean[x, y, ALPHA], 0.25))
             pulled.append(coarse)
             vertical_passes.append(rows)
 

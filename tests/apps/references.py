@@ -113,7 +113,8 @@ def interpolate(image, shape, levels=10):
     def fill(level, remaining):
         if not remaining:
             return level
-        return level + (1 - level[3]) * double(fill(halve(level), remaining - 1), level.shape)
+        total = 4 * halve(level)
+        return level + (1 - level[3]) * double(fill(total / np.maximum(total[3], 1), remaining - 1), level.shape)
 
     alpha = image[3:].astype(np.float64)
     filled = fill(np.concatenate([image[:3] * alpha, alpha]), levels - 1)
