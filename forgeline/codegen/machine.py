@@ -39,13 +39,14 @@ class Machine:
         return self.family in ("arm64", "wasm", "gpu") or self.has("sse4.1")
 
     @property
+    def fuses(self) -> bool:
+        """Whether a product and a sum may be one instruction, which rounds once."""
+        return not self.is_strict and (self.family in ("arm64", "riscv", "gpu") or self.has("fma") or self.has("fma4"))
+
+    @property
     def converts_halves(self) -> bool:
         """Whether there are instructions between float16 and float32."""
         return self.family in ("arm64", "gpu") or self.has("f16c")
-
-    @property
-    def has_neon(self) -> bool:
-        return self.has("neon")
 
 
 _TRIPLES: dict[tuple[str, int, str], str] = {

@@ -63,7 +63,8 @@ def format_html(module: Module, appendices: Mapping[str, str] | None = None) -> 
         f'<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">\n<title>{title}</title>\n<style>{_STYLE}</style>\n'
         f'<header><h1>{title}</h1><button id="fold">Fold all</button> <button id="unfold">Unfold all</button>\n'
         f'<span class="note">Click a name to mark its uses.</span></header>\n'
-        f'<main>\n<div id="listing">\n{_lines(outline(module))}</div>\n{extras}</main>\n<script>{_SCRIPT}</script>\n</html>\n'
+        f'<main>\n<div id="listing">\n{_lines(outline(module))}</div>\n{extras}</main>\n'
+        f"<script>{_SCRIPT}</script>\n</html>\n"
     )
 
 

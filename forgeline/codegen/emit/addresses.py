@@ -34,7 +34,7 @@ class Index(NamedTuple):
     @property
     def step(self) -> int | None:
         """The stride, if it is a constant."""
-        return None if self.stride is None else constant_of(self.stride)  # type: ignore[no-any-return]
+        return None if self.stride is None else constant_of(self.stride)
 
 
 def split_index(fn: Function, index: Expr) -> Index:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from forgeline.codegen.expand.rules import expand
+from forgeline.codegen.expand.rules import Expander
 from forgeline.codegen.llvm.syntax import Value
 from forgeline.codegen.llvm.unit import Unit
 from forgeline.codegen.machine import Machine
-from forgeline.ir.expr import Expr
 from forgeline.ir.module import Module
 from forgeline.ir.types import Type
 
@@ -23,17 +22,12 @@ class Program:
     def __init__(self, module: Module, machine: Machine) -> None:
         self.module = module
         self.unit = Unit(machine)
-        self._expansions: dict[Expr, Expr | None] = {}
+        self.expansion = Expander(machine)
         self._constants = {host_address(constant.name): constant for constant in module.constants}
         self._alias_groups = _alias_groups(module)
         # Of the buffers in scope, which each allocation updates.
         self.element_types = {each.name: Type.parse(each.type) for each in module.signature.arguments if each.is_buffer}
         self.element_types.update((constant.name, constant.type) for constant in module.constants)
-
-    def expansion(self, expr: Expr) -> Expr | None:
-        if expr not in self._expansions:
-            self._expansions[expr] = expand(expr, self.unit.machine)
-        return self._expansions[expr]
 
     def constant_address(self, name: str) -> Value | None:
         """The constant whose `host_address` has this name, if there is one."""

@@ -42,7 +42,7 @@ def _modulo(expr: Expr, _: Machine) -> Expr:
         return node(Op.SUB, expr.type, (a, node(Op.MUL, expr.type, (b, whole), expr.data)), expr.data)
     if expr.type.is_bool:
         return const(0, expr.type)
-    divisor = constant_of(b)
+    divisor: int | None = constant_of(b)
     if divisor is not None and abs(divisor).bit_count() == 1:
         return a & (abs(divisor) - 1)
     return _remainder(a, b, a // b)

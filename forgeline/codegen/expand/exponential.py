@@ -94,7 +94,11 @@ def power(x: Expr, y: Expr, machine: Machine) -> Expr:
     total = times(y, plus(exponent, log2_fraction))
     whole = apply("floor", total)
     # The whole part is taken from the large term before the small one is added, which keeps more of its bits.
-    rest = multiply_add(y, log2_fraction, multiply_add(y, exponent, minus(-0.0, whole), machine), machine)
+    rest = minus(-0.0, whole)
+    leading = bitcast(y.type, as_unsigned(y) & 0xFFFFF000)  # Its product with the exponent is exact.
+    for part in (y,) if machine.fuses else (leading, minus(y, leading)):
+        rest = multiply_add(part, exponent, rest, machine)
+    rest = multiply_add(y, log2_fraction, rest, machine)
     result = times(polynomial(rest, _EXP2, machine), _power_of_two(whole))
     result = select(lt(total, -126), 0, select(le(128, total), math.inf, result))
     result = select(eq(y, 0) | eq(size, 1), 1, result)

@@ -26,9 +26,9 @@ def minus(a: Operand, b: Operand) -> Expr:
 
 def multiply_add(a: Expr, b: Operand, c: Operand, machine: Machine) -> Expr:
     """Fused where the machine can, unless every machine must give the same bits."""
-    if machine.is_strict:
+    if not machine.fuses:
         return plus(times(a, b), c)
-    return native("fmuladd", a, *(each if isinstance(each, Expr) else const(each, a.type) for each in (b, c)))
+    return native("fma", a, *(each if isinstance(each, Expr) else const(each, a.type) for each in (b, c)))
 
 
 def polynomial(x: Expr, coefficients: Sequence[float], machine: Machine) -> Expr:

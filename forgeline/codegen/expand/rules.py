@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
-from forgeline.codegen.expand import division, integers, maths, numbers, reductions
+from forgeline.codegen.expand import division, idioms, integers, maths, neon, numbers, reductions, x86
 from forgeline.codegen.expand.halves import expand_halves
 from forgeline.codegen.expand.terms import Rule
 from forgeline.codegen.machine import Machine
 from forgeline.ir.expr import Expr, Op
 
-_PORTABLE: dict[Op | str, Rule] = {
-    **division.RULES,
-    **integers.RULES,
-    **numbers.RULES,
-    **maths.RULES,
-    **reductions.RULES,
-}
+_IDIOMS: dict[Op | str, Rule] = dict.fromkeys((Op.CAST, "saturating_cast"), lambda expr, _: idioms.saturating_sum(expr))
+_PORTABLE = (_IDIOMS, division.RULES, integers.RULES, numbers.RULES, maths.RULES, reductions.RULES)
 
 
-def expand(expr: Expr, machine: Machine) -> Expr | None:
-    """Something equal to `expr` that is nearer to the machine, or None if its root is an instruction as it stands."""
-    rule = _PORTABLE.get(expr.data if expr.op is Op.INTRINSIC else expr.op)
-    return expand_halves(expr, machine) or (rule(expr, machine) if rule else None)
+def _rules_for(machine: Machine) -> dict[Op | str, list[Rule]]:
+    own = x86.RULES if machine.family == "x86" else neon.RULES if machine.has("neon") else {}
+    rules: dict[Op | str, list[Rule]] = {}
+    for table in (own, *_PORTABLE):
+        for key, rule in table.items():
+            rules.setdefault(key, []).append(rule)
+    return rules
+
+
+class Expander:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._rules = _rules_for(machine)
+        self._known: dict[Expr, Expr | None] = {}
+
+    def __call__(self, expr: Expr) -> Expr | None:
+        """Something equal to `expr` that is nearer to the machine, or None if its root is an instruction already."""
+        if expr not in self._known:
+            rules = (expand_halves, *self._rules.get(expr.data if expr.op is Op.INTRINSIC else expr.op, ()))
+            self._known[expr] = next(filter(None, (rule(expr, self._machine) for rule in rules)), None)
+        return self._known[expr]

@@ -84,9 +84,9 @@ def concat(parts: Sequence[Expr]) -> Expr:
     return parts[0] if len(parts) == 1 else shuffle(parts, range(sum(part.type.lanes for part in parts)))
 
 
-def interleave(a: Expr, b: Expr) -> Expr:
-    lanes = a.type.lanes
-    return shuffle((a, b), (lane + side * lanes for lane in range(lanes) for side in (0, 1)))
+def regrouped(reduction: Expr, partial: Expr) -> Expr:
+    """What is left to do of a REDUCE, once neighbouring lanes have been joined into `partial`."""
+    return node(Op.REDUCE, reduction.type, (partial,), reduction.data)
 
 
 def in_pieces(name: str, result: Type, piece_lanes: int, *args: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""Long and seldom-run sequences, emitted once as functions of their own: LLVM's time goes with the size of its input."""
+"""Long sequences that seldom run, emitted once as functions: LLVM's time goes with the size of its input."""
 
 from __future__ import annotations
 

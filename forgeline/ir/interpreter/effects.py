@@ -54,7 +54,8 @@ def _assert(frame: Frame, stmt: s.Assert) -> None:
     if frame.defined(stmt.condition)[0]:
         return
     if frame.ids is None:
-        raise CallFailed(stmt.fault, _text(frame, stmt.message), stmt.code and frame.defined(stmt.code)[0])
+        code = None if stmt.code is None else frame.defined(stmt.code)[0]
+        raise CallFailed(stmt.fault, _text(frame, stmt.message), code)
     frame.outcome.device_faults.append(stmt.fault)
 
 

@@ -1,0 +1,67 @@
+"""Recognise fixed-point arithmetic that is written with casts, shifts and clamps."""
+
+from __future__ import annotations
+
+from forgeline.codegen.expand.terms import apply, narrowed
+from forgeline.ir.expr import Expr, Op, const, constant_of
+from forgeline.ir.types import INT16, Type
+
+
+def saturated_value(expr: Expr) -> Expr | None:
+    """The integer that `expr` clamps to the range of its own type, if that is what it does."""
+    value = expr.args[0]
+    if not (expr.type.is_integer and value.type.is_integer and value.type.bits > expr.type.bits):
+        return None
+    if expr.op is Op.INTRINSIC:
+        return value
+    bounds = {Op.MIN: expr.type.maximum, Op.MAX: expr.type.minimum}
+    while value.op in bounds and constant_of(value.args[1]) == bounds[value.op]:
+        del bounds[value.op]
+        value = value.args[0]
+    never_negative = value.type.kind == "uint" or (value.op is Op.ADD and narrowed_pair(value, expr.type) is not None)
+    if expr.type.kind == "uint":
+        if never_negative:
+            bounds.pop(Op.MAX, None)
+        elif value.op is Op.SUB and narrowed_pair(value, expr.type) is not None:
+            bounds.pop(Op.MIN, None)
+    return None if bounds else value
+
+
+def narrowed_pair(expr: Expr, first: Type, second: Type | None = None) -> tuple[Expr, Expr] | None:
+    a, b = narrowed(expr.args[0], first), narrowed(expr.args[1], second or first)
+    return None if a is None or b is None else (a, b)
+
+
+def factors(expr: Expr, first: Type, second: Type) -> tuple[Expr, Expr] | None:
+    """The operands of a product, in either order, as these narrower types."""
+    if expr.op is not Op.MUL:
+        return None
+    return narrowed_pair(expr, first, second) or narrowed_pair(expr.with_args(expr.args[::-1]), first, second)
+
+
+def factors_or_itself(expr: Expr, first: Type, second: Type) -> tuple[Expr, Expr] | None:
+    """The same, taking a widened value as its product with 1."""
+    alone = narrowed(expr, first)
+    return factors(expr, first, second) if alone is None else (alone, const(1, second.with_lanes(expr.type.lanes)))
+
+
+def rounded_q15_factors(expr: Expr) -> tuple[Expr, Expr] | None:
+    """The int16 a and b of a saturated (a * b + 2^14) >> 15."""
+    value = saturated_value(expr) if expr.type.element is INT16 else None
+    if (
+        value is None
+        or len(value.args) != 2
+        or (value.op, constant_of(value.args[1])) not in ((Op.SHR, 15), (Op.DIV, 2**15))
+    ):
+        return None
+    total = value.args[0]
+    is_rounded = total.op is Op.ADD and constant_of(total.args[1]) == 2**14
+    return factors(total.args[0], INT16, INT16) if is_rounded else None
+
+
+def saturating_sum(expr: Expr) -> Expr | None:
+    value = saturated_value(expr)
+    if value is None or not (value.op is Op.ADD or (value.op is Op.SUB and value.type.kind == "int")):
+        return None
+    operands = narrowed_pair(value, expr.type)
+    return operands and apply("saturating_add" if value.op is Op.ADD else "saturating_sub", *operands)
