@@ -2,51 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from forgeline.contract.errors import ForgelineError, suggestion
+from forgeline.contract.errors import ForgelineError, blame
 from forgeline.lang import hook
 from forgeline.lang.definition import Definition
-from forgeline.lang.sites import fail, user_site
-
-_STREAM = "stream"
+from forgeline.lang.sites import user_site
 
 
 class Callable:
-    """`bound` gives the values of the first arguments, which the caller neither sees nor passes."""
+    """`bound` gives the values of the first arguments, which the caller does not pass."""
 
     def __init__(self, definition: Definition, name: str, bound: Sequence[object] = ()) -> None:
-        self._function = hook.jit(definition, name)
+        with blame(user_site()):
+            self._native = hook.jit(definition, name)
         self._bound = tuple(bound)
-        self._names = [argument.name for argument in definition.signature.arguments[len(bound) :]]
 
-    def __call__(self, *args: object, **keywords: object) -> None:
-        options = {}
-        if keywords or len(args) != len(self._names):
-            if _STREAM in keywords and _STREAM not in self._names:
-                options[_STREAM] = keywords.pop(_STREAM)
-            args = self._in_order(args, keywords)
+    def __call__(self, /, *args: object, **keywords: object) -> None:
         try:
-            self._function(*self._bound, *args, **options)
-        except ForgelineError as error:
-            error.site = error.site or user_site()
-            raise
+            self._native.call(*self._bound, *args, **keywords)
+        except ForgelineError as error:  # Finding the site beforehand would cost more than the call.
+            raise ForgelineError(error.message, error.site or user_site()) from None
 
-    def _in_order(self, args: Sequence[object], keywords: Mapping[str, object]) -> tuple[Any, ...]:
-        names = self._names
-        if len(args) > len(names) or (len(args) < len(names) and not keywords):
-            limit = "at most" if len(args) > len(names) else "exactly"
-            fail(
-                f"Expected {limit} {len(names)} positional arguments, but saw {len(args)}. "
-                f"The arguments are: {', '.join(names)}."
-            )
-        for name in keywords:
-            if name not in names:
-                fail(f"Unknown argument '{name}' specified via keyword.{suggestion(name, names).replace('; d', ' D')}")
-            if names.index(name) < len(args):
-                fail(f"Argument {name} specified multiple times.")
-        for name in names[len(args) :]:
-            if name not in keywords:
-                fail(f"Argument {name} was not specified by either positional or keyword argument.")
-        return (*args, *(keywords[name] for name in names[len(args) :]))
+    def enqueue(self, /, *args: object, **keywords: object) -> None:
+        """As a call, but a Buffer that the GPU writes stays there until it is read, and nothing waits for it."""
+        try:
+            self._native.enqueue(*self._bound, *args, **keywords)
+        except ForgelineError as error:
+            raise ForgelineError(error.message, error.site or user_site()) from None

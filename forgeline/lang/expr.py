@@ -184,7 +184,7 @@ def wrap(node: ir.Expr | None) -> Expr:
 def as_number(value: object) -> bool | int | float | None:
     """A Python or NumPy scalar as a plain number; None for anything else."""
     if value.__class__ in (int, float, bool):
-        return value  # type: ignore[return-value]
+        return value
     if isinstance(value, numbers.Integral):
         return int(value)
     if isinstance(value, numbers.Real):

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 from forgeline.contract.target import Target
 from forgeline.lang.definition import Definition
 
+if TYPE_CHECKING:
+    from forgeline.run.callable import Callable as Native
 
-def jit(definition: Definition, name: str) -> Callable[..., object]:
+
+def jit(definition: Definition, name: str) -> Native:
     from forgeline.run import callable as native
 
     return native.jit(definition, name)
+
+
+def device_interface(target: Target) -> int:
+    from forgeline.run import devices
+
+    return devices.device_interface(target)
 
 
 def function_files(
@@ -20,19 +30,13 @@ def function_files(
     """The contents of each file, by what follows the base of its name."""
     from forgeline.driver import artifacts
 
-    return artifacts.function_files(definitions, function, artifacts.emit_kinds(kinds), labels)
+    return artifacts.function_files(definitions, function, kinds, labels)
 
 
 def runtime_files(target: Target, kinds: Collection[str]) -> dict[str, bytes]:
     from forgeline.driver import artifacts
 
-    return artifacts.runtime_only_files([target], artifacts.emit_kinds(kinds))
-
-
-def file_ending(kind: str, target: Target) -> str:
-    from forgeline.driver import artifacts
-
-    return artifacts.suffix(artifacts.emit_kinds([kind])[0], target)
+    return artifacts.runtime_only_files([target], kinds)
 
 
 def main() -> None:

@@ -42,7 +42,7 @@ class Writer:
         }
 
     def write(self, value: Any) -> Any:
-        if value is None or type(value) in (bool, int, str):
+        if value is None or isinstance(value, int | str):
             return value
         if type(value) in self._by_class:
             return self._by_class[type(value)](value)

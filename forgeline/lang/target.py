@@ -58,7 +58,8 @@ class Target:
                 "a number of bits, and optionally a TargetProcessorTune and a list of TargetFeatures",
                 user_site(),
             )
-        self.os, self.arch, self.bits, self.processor_tune = [*parts, self.processor_tune][:4]
+        self.os, self.arch, self.bits = parts[:3]
+        self.processor_tune = parts[3] if parts[3:] else self.processor_tune
         self.set_features(features)
 
     def frozen(self) -> contract.Target:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from forgeline.contract import target as contract
+from forgeline.contract.errors import blame
+from forgeline.contract.outputs import emit_kinds, suffix
 from forgeline.contract.resources import write_atomically
 from forgeline.lang import hook
 from forgeline.lang.callable import Callable
@@ -22,7 +24,7 @@ from forgeline.lang.pipeline.graph import Graph, PipelineState
 from forgeline.lang.pipeline.introspection import Argument, Parameter, parameter_state
 from forgeline.lang.pipeline.parameters import USER_CONTEXT
 from forgeline.lang.pipeline.state import ParameterState
-from forgeline.lang.sites import fail, unsupported
+from forgeline.lang.sites import fail, unsupported, user_site
 from forgeline.lang.target import Target, compiler_target
 
 FileName = str | os.PathLike[str]
@@ -39,7 +41,12 @@ def define_function(
     return freeze(Graph(pipeline), [*context, *arguments], target, doc=doc)
 
 
-def _write(path: FileName, content: bytes) -> None:
+def permissive_target() -> contract.Target:
+    """For looking at a pipeline without compiling it: a target under which any schedule is allowed."""
+    return compiler_target("host", _AOT).with_features("cuda")
+
+
+def write_file(path: FileName, content: bytes) -> None:
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # Such as /dev/stdout, which must not be replaced.
             Path(path).write_bytes(content)
@@ -52,9 +59,10 @@ def _write(path: FileName, content: bytes) -> None:
 def _write_outputs(outputs: Mapping[OutputFileType, FileName], target: contract.Target, make: Any) -> None:
     """`make` takes kinds, and gives contents by their files' endings. A runtime in parts goes beside the object."""
     paths = {checked(kind, OutputFileType, "a kind of output").name: path for kind, path in outputs.items()}
-    by_ending = {hook.file_ending(kind, target): path for kind, path in paths.items()}
+    with blame(user_site()):
+        by_ending = {suffix(kind, target): paths[kind] for kind in emit_kinds(paths)}
     for ending, content in make(list(paths)).items():
-        _write(by_ending.get(ending) or os.path.splitext(paths["object"])[0] + ending, content)
+        write_file(by_ending.get(ending) or os.path.splitext(paths["object"])[0] + ending, content)
 
 
 def compile_standalone_runtime(outputs: Any, target: Target) -> Any:
@@ -120,8 +128,7 @@ class Compilable:
         return [Argument(Parameter.of(state)) for state in running.free_inputs(Graph(self._pipeline()))]
 
     def print_loop_nest(self) -> None:
-        # The nest is the same for every target, and this one allows any schedule.
-        target = compiler_target("host", _JIT).with_features("cuda")
+        target = permissive_target()
         body = running.freeze_inferred(self._pipeline(), target)[0].body
         assert isinstance(body, PipelineBody)
         sys.stdout.write(body.loop_nest(target).rstrip("\n") + "\n")
@@ -197,7 +204,7 @@ class Compilable:
         definitions = [self._define(arguments, target) for target in targets]
         function = name or running.function_name(self._pipeline())
         for ending, content in hook.function_files(definitions, function, [kind, "c_header"], labels).items():
-            _write(os.fspath(prefix) + ending, content)
+            write_file(os.fspath(prefix) + ending, content)
 
     def compile_to_file(
         self, filename_prefix: FileName, arguments: Arguments, fn_name: str = "", target: Target | None = None

@@ -60,6 +60,11 @@ def initial_schedule(pure: Iterable[str], reductions: Iterable[model.Reduction] 
     return ScheduleState((*inner, *map(LoopState, pure)))
 
 
+def pure_axes(func: FuncState, args: Sequence[ir.Expr]) -> dict[int, ir.Expr]:
+    """The pure variables of a definition with this left-hand side, by position."""
+    return {axis: arg for axis, arg in enumerate(args) if arg is ir.var(func.vars[axis])}
+
+
 def self_references(func: Source, exprs: Iterable[ir.Expr]) -> list[ir.Expr]:
     return [load for load in find(exprs, Op.LOAD) if owner_of(load.data) is func]
 
@@ -133,7 +138,7 @@ def _define_update(
     computed = [*args, *values, *([] if predicate is None else [predicate])]
     if len(_domains(computed)) > 1:
         fail(f"{where}: Multiple reduction domains found in one definition. Use one RDom with several dimensions.")
-    pure = {axis: arg for axis, arg in enumerate(args) if arg is ir.var(func.vars[axis])}
+    pure = pure_axes(func, args)
     _check_variables(func, computed, list(pure.values()))
     for load in self_references(func, computed):
         if any(load.args[axis] is not arg for axis, arg in pure.items()):

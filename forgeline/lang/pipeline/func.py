@@ -53,7 +53,7 @@ class ExternFuncArgument:
     """A Func, ImageParam or Buffer, which is passed as a buffer; or a scalar."""
 
     def __init__(self, value: object = None) -> None:
-        self._value = value._value if isinstance(value, ExternFuncArgument) else value
+        self._value: object = value._value if isinstance(value, ExternFuncArgument) else value
 
     def defined(self) -> bool:
         return self._value is not None

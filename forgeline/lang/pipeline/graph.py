@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from forgeline.contract.target import Target
@@ -41,12 +41,32 @@ def _sources(func: FuncState) -> list[Source]:
     return [*(callee(source, func) for source in called(func)), *parameters]
 
 
+def callees_first(outputs: Sequence[FuncState], needs: Callable[[FuncState], list[Source]]) -> list[Source]:
+    """The outputs and all that they need, each after all that it needs. A long chain costs no stack."""
+    order: list[Source] = []
+    is_done: dict[Source, bool] = {}
+    stack: list[Source] = list(outputs[::-1])
+    while stack:
+        source = stack[-1]
+        if source in is_done:
+            order += [source] * (not is_done[source])
+            is_done[stack.pop()] = True
+            continue
+        is_done[source] = False
+        for needed in reversed(needs(source) if isinstance(source, FuncState) else []):
+            if is_done.get(needed) is False:
+                fail(f"Func {needed.label} depends on itself, through its wrappers or clones.", needed.site)
+            stack.append(needed)
+    return order
+
+
 class Graph:
     def __init__(self, pipeline: PipelineState) -> None:
         self.outputs = pipeline.outputs
-        self.funcs: list[FuncState] = []  # Each after all that it calls.
+        sources = callees_first(pipeline.outputs, _sources)
+        self.funcs = [source for source in sources if isinstance(source, FuncState)]
         self._parameters: dict[ParameterState, None] = {}
-        self._visit(pipeline.outputs)
+        self.add_parameters([source for source in sources if isinstance(source, ParameterState)])
         inherited = (requirement for func in self.funcs for requirement in func.requirements)
         self.requirements = tuple(dict.fromkeys((*pipeline.requirements, *inherited)))
         self.written = [parameter for output in self.outputs for parameter in output.output_parameters()]
@@ -69,22 +89,3 @@ class Graph:
                 pending += owners(parameter.exprs(), ParameterState)
             if parameter.output_of is not None and parameter.output_of not in self.outputs:
                 fail(f"The pipeline uses the output buffer of {parameter.label}, which is not one of its outputs.")
-
-    def _visit(self, outputs: Sequence[FuncState]) -> None:
-        is_done: dict[FuncState, bool] = {}
-        stack: list[tuple[FuncState | None, Iterator[Source]]] = [(None, iter(outputs))]
-        while stack:
-            func, sources = stack[-1]
-            source = next(sources, None)
-            if source is None:
-                stack.pop()
-                if func is not None:
-                    is_done[func] = True
-                    self.funcs.append(func)
-            elif isinstance(source, ParameterState):
-                self.add_parameters([source])
-            elif isinstance(source, FuncState) and source not in is_done:
-                is_done[source] = False
-                stack.append((source, iter(_sources(source))))
-            elif isinstance(source, FuncState) and not is_done[source]:
-                fail(f"Func {source.label} depends on itself, through its wrappers or clones.", source.site)

@@ -35,12 +35,17 @@ class _Domain:
         for step in editor.schedule.steps:
             consumed = [step.inner, step.outer] if isinstance(step, model.Fuse) else [step.old]
             reduced = [self.dimensions.pop(name) for name in consumed if name in self.dimensions]
-            if not reduced:
-                self.pure_steps.append(step)
-            elif len(reduced) < len(consumed):
-                editor.refuse("can't perform rfactor() after fusing a Var with an RVar")
-            else:
-                getattr(self, f"_{type(step).__name__.lower()}")(step, *reduced)
+            match step, reduced:
+                case _, []:
+                    self.pure_steps.append(step)
+                case model.Split() as split, [old]:
+                    self._split(split, old)
+                case model.Rename() as rename, [old]:
+                    self._rename(rename, old)
+                case model.Fuse() as fuse, [inner, outer]:
+                    self._fuse(fuse, inner, outer)
+                case _:
+                    editor.refuse("can't perform rfactor() after fusing a Var with an RVar")
 
     def _add(self, name: str, extent: ir.Expr) -> ir.Expr:
         self.dimensions[name] = model.Reduction(name, ir.ZERO, extent)
@@ -82,8 +87,8 @@ def rfactor(editor: LoopEditor, preserved: Sequence[tuple[LoopName, LoopName]]) 
     domain = _Domain(editor)
     for name, var in as_var.items():
         # A schedule may compute more of the intermediate than is needed, and those points must read nothing.
-        kept, point = domain.dimensions[name], ir.var(var)
-        domain.bind(kept, point, ir.le(kept.min, point) & ir.lt(point, kept.min + kept.extent))
+        kept, index = domain.dimensions[name], ir.var(var)
+        domain.bind(kept, index, ir.le(kept.min, index) & ir.lt(index, kept.min + kept.extent))
     reducer = find_reducer(func, domain.stage)
     if reducer is None:
         editor.refuse("can't perform rfactor() because we can't prove associativity of the operator")

@@ -121,7 +121,7 @@ def realize(pipeline: PipelineState, destination: Any, target: Target) -> Any:
     function, _, inputs, *_ = compiled(pipeline, target)
     values = list(map(_value, inputs))
     if given:
-        return function(*values, *outputs)
+        return function.enqueue(*values, *outputs)
     # The schedule may need more than was asked for, as when it rounds up to whole vectors: ask, then crop.
     if not target.has("no_bounds_query"):
         function(*values, *outputs)
@@ -130,7 +130,6 @@ def realize(pipeline: PipelineState, destination: Any, target: Target) -> Any:
         output.allocate()
     function(*values, *outputs)
     for output in outputs:
-        output.copy_to_host()
         for axis, size in enumerate(destination):
             if (output.dim(axis).min(), output.dim(axis).extent()) != (0, size):
                 output.crop(axis, 0, size)

@@ -104,7 +104,7 @@ class Var(ExprLike):
         return implicit_index(self._name)
 
     def is_placeholder(self) -> bool:
-        return self._name == PLACEHOLDER.data
+        return self._ir() is PLACEHOLDER
 
     def __str__(self) -> str:
         return self.name()

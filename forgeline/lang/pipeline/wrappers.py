@@ -37,7 +37,7 @@ def as_func(buffer: Source) -> FuncState:
     return buffer.as_func
 
 
-def _clone(original: Source, label: str) -> FuncState:
+def cloned(original: Source, label: str) -> FuncState:
     if not isinstance(original, FuncState) or not original.is_defined:
         fail(f'Can\'t clone Func "{original.label}" because it has not yet been defined.')
     clone = FuncState(label)
@@ -81,7 +81,7 @@ def wrapper_in(source: Source, consumers: Sequence[FuncState], *, is_clone: bool
     if source in consumers:
         fail(f"Cannot create a wrapper or clone of {source.label} in itself.")
     label = derived("{}_clone_in_{}" if is_clone else "{}_in_{}", source.label, consumers[0].label)
-    return _shared(source, consumers, label, _clone if is_clone else identity_func)
+    return _shared(source, consumers, label, cloned if is_clone else identity_func)
 
 
 def callee(source: Source, consumer: FuncState) -> Source:
