@@ -20,15 +20,18 @@ from forgeline.lang.definition import Definition
 
 def discover(job: DiscoverJob) -> Result:
     def list_names(modules: Sequence[str]) -> dict[str, bytes]:
-        # An alias is the file's own if the file gives it, whichever module the generator is from.
-        own = [
-            name
-            for name, entry in registry.entries().items()
-            if (entry.site.file == job.source if entry.is_alias and entry.site else entry.module in modules)
-        ]
-        return {"names": json.dumps(own).encode()}
+        return {"names": json.dumps(own_names(job.source, modules)).encode()}
 
     return _with_sources([job.source], job, Site(job.source), list_names)
+
+
+def own_names(source: str, modules: Sequence[str]) -> list[str]:
+    """What a loaded file registers itself. An alias is its own if it gives it, wherever the generator is from."""
+    return [
+        name
+        for name, entry in registry.entries().items()
+        if (entry.site.file == source if entry.is_alias and entry.site else entry.module in modules)
+    ]
 
 
 def evaluate(job: EvaluateJob) -> Result:

@@ -74,6 +74,7 @@ class Importer:
 
     def load(self) -> None:
         sys.dont_write_bytecode = True
+        sys.argv = [*self._names][:1]
         sys.path[:0] = self._project
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
         self._wrap_import_statement()

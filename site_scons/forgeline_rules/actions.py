@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -18,6 +19,8 @@ from forgeline_rules.engine.explain import COMMAND, TOOL
 from forgeline_rules.engine.steps import Setting, Step
 
 COMPILER_TIMEOUT = 1800.0
+
+_STARTS_WITH_PLACE = re.compile(r"(--param|[^:\n]+\.\w+|[^:\n]+:\d+): ")
 
 # These change what a C toolchain does without showing in its command.
 _TOOLCHAIN_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH", "SDKROOT")
@@ -36,7 +39,10 @@ class RunJob:
             field: _text(paths) if isinstance(paths, str) else [_text(path) for path in paths]
             for field, paths in self._from_files.items()
         }
-        return setting.executor.run(self._job._replace(**contents), setting.timeout or self._timeout)
+        result = setting.executor.run(self._job._replace(**contents), setting.timeout or self._timeout)
+        if result.error and not result.was_interrupted and not _STARTS_WITH_PLACE.match(result.error):
+            return result._replace(error=f"{step.owner.site}: {result.error}")
+        return result
 
     def command(self, step: Step) -> str:
         fields = {field: value for field, value in self._job._asdict().items() if field not in self._from_files}

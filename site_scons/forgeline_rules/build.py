@@ -28,6 +28,7 @@ from forgeline_rules.project import FAILURE_STATUS, Project
 from forgeline_rules.session import Session
 
 TEST = "test"
+_THIS_FOLDER_ONLY = 1  # the value that `scons -u` gives its option
 
 
 def take_over(project: Project) -> None:
@@ -37,11 +38,14 @@ def take_over(project: Project) -> None:
         os.chdir(project.root)
 
         def build(settled: Collection[str] = ()) -> int:
-            words = list(SCons.Script.BUILD_TARGETS)
+            from_below = target_top and options.climb_up == _THIS_FOLDER_ONLY and not SCons.Script.BUILD_TARGETS
+            words = [os.curdir] if from_below else list(SCons.Script.BUILD_TARGETS)
             plan = Build(project.session, options, settled)
             return plan.run(words, lambda: build_targets(fs, options, targets, target_top))
 
         with project.reporting():
+            if options.interactive:
+                raise ForgelineError("the rules do not work under --interactive; use `forgeline watch` instead")
             if project.options.query:
                 from forgeline_rules.query import answer_query
 
@@ -87,6 +91,7 @@ class Build:
             if not let_scons_build():
                 return FAILURE_STATUS
             if is_real and not self._scons_options.clean:
+                self._session.discard_unused()
                 self._report(is_testing=TEST in words)
             return FAILURE_STATUS if self._errors else int(SCons.Script.Main.exit_status)
         finally:
@@ -106,7 +111,7 @@ class Build:
         else:
             cleaning = self._scons_options.clean
             self._request(EVERYTHING, lambda rule: cleaning or rule.kind.built_by_default, with_reports=cleaning)
-        aliases = self._project.labels_of_aliases
+        aliases = self._project.patterns_of_aliases
         for alias in list(reachable(roots or [self._project.top], aliases.__contains__)):
             _fill(alias, self._request(aliases[alias]))
         self._claim_named_files()
@@ -117,7 +122,7 @@ class Build:
         known = SCons.Node.Alias.default_ans
         if word in patterns:
             alias = known.Alias(word)
-            self._project.labels_of_aliases.pop(alias, None)
+            self._project.patterns_of_aliases.pop(alias, None)
             return _fill(alias, self._request(patterns[word]))
         if word == TEST:
             asked = [*patterns.values()] or [EVERYTHING]

@@ -18,7 +18,7 @@ from forgeline.contract.executors import LocalExecutor
 from forgeline.contract.platforms import Platform
 from forgeline_rules.engine.console import Console
 from forgeline_rules.engine.timeline import Timeline
-from forgeline_rules.labels import Label
+from forgeline_rules.labels import Pattern
 from forgeline_rules.nodes import Node
 from forgeline_rules.options import Options
 from forgeline_rules.registry import Registry
@@ -37,7 +37,7 @@ class Project:
         self.console = Console(silent=bool(SCons.Script.GetOption("silent") or SCons.Script.GetOption("question")))
         self.timeline = Timeline()
         self.read_packages: set[str] = set()
-        self.labels_of_aliases: dict[Node, Label] = {}
+        self.patterns_of_aliases: dict[Node, Pattern] = {}
 
     @cached_property
     def platforms(self) -> list[Platform]:
@@ -66,10 +66,10 @@ class Project:
         folder = os.path.relpath(SCons.Script.GetLaunchDir(), self.root)
         return "" if folder.split(os.sep)[0] in (os.curdir, os.pardir) else folder
 
-    def alias_of(self, label: Label) -> Node:
-        """The node that a rule returns. It gets its files after the build files are read, if the build needs it."""
-        alias = SCons.Node.Alias.default_ans.Alias(str(label))
-        self.labels_of_aliases[alias] = label
+    def alias_of(self, pattern: Pattern) -> Node:
+        """A node for a label. It gets its files after the build files are read, if the build needs it."""
+        alias = SCons.Node.Alias.default_ans.Alias(str(pattern))
+        self.patterns_of_aliases[alias] = pattern
         return alias
 
     @contextlib.contextmanager

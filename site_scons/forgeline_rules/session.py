@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -37,6 +39,13 @@ class Found(NamedTuple):
 
     targets: list[Provided]
     errors: list[ForgelineError]
+
+
+def _is_unused(record: Record, needed: set[str]) -> bool:
+    if record.label and record.platform:
+        return False
+    is_listing = not (record.label or record.platform)
+    return not all(map(os.path.exists, record.inputs)) if is_listing else needed.isdisjoint(record.outputs)
 
 
 class Session:
@@ -133,6 +142,15 @@ class Session:
             return isinstance(outcomes.get((label, record.platform)), Provided | Unsuitable)
 
         self.runner.discard(is_obsolete)
+
+    def discard_unused(self) -> None:
+        """Steps that serve several targets or platforms go once no other step's record needs them."""
+        records = self.runner.journal.records
+        count = None
+        while self.runner.journal.has_changed and count != len(records):
+            count = len(records)
+            needed = {path for record in records.values() for path in record.inputs}
+            self.runner.discard(functools.partial(_is_unused, needed=needed))
 
     def _is_manual(self, rule: Rule, platform: Platform) -> bool:
         with blame(rule.site):

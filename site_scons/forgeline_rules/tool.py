@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
-import SCons
+import SCons.Node
 import SCons.Script
 
 from forgeline.contract import runtime_files
@@ -60,6 +60,7 @@ class Tool:
     def __init__(self, top: Node) -> None:
         self._project = Project(top, add_options())
         take_over(self._project)
+        SCons.Node.arg2nodes_lookups.append(self._node_for_label)
         if SCons.Script.GetOption("help"):
             add_help(self._project.catalog.names)
 
@@ -78,6 +79,13 @@ class Tool:
         site = Site(frame.f_code.co_filename.removeprefix(self._project.root + os.sep), frame.f_lineno)
         with self._project.reporting(), blame(site):
             yield site
+
+    def _node_for_label(self, name: object, **_: object) -> Node | None:
+        """Lets SCons's own functions take labels, as in `Default("//imaging/...")`."""
+        if not (isinstance(name, str) and name.startswith("//") and (":" in name or name.endswith("..."))):
+            return None
+        with self.called_by_user():
+            return self._project.alias_of(parse_pattern(name, ""))
 
     def _rule_function(self, kind: Kind) -> Callable[..., list[Node]]:
         def declare(env: Env, *unnamed: object, **attributes: object) -> list[Node]:

@@ -49,6 +49,19 @@ def test_a_rules_result_works_in_default_alias_and_deps(project):
     assert project.run("build/host/program").out == "4"
 
 
+def test_sconss_own_functions_take_labels_and_wildcards(project):
+    project.rules('Default("//a/...")\nenv.Alias("other", "//b:two")', a=text_rule("one"), b=text_rule("two"))
+    assert project.scons().ran("generate") == ["//a:one"]
+    assert project.scons("other").ran("generate") == ["//b:two"]
+
+
+def test_renaming_a_genrules_output_removes_the_old_file(project):
+    project.rules(text_rule("g")).scons("//:g")
+    project.edit("SConstruct", "g.txt", "h.txt")
+    project.scons("//:g")
+    assert list(project.outputs()) == ["build/_generated/h.txt", "build/host/h.txt"]
+
+
 def test_an_output_can_be_asked_for_by_its_path(project):
     project.rules('env.Genrule(name="g", outs=["a.txt", "b.txt"], cmd="touch $(OUTS)")\n' + text_rule("other"))
     assert project.scons("build/host/b.txt").ran("generate") == ["//:g"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -17,6 +18,7 @@ TOOL = "tool "  # the prefix of a fact that is a tool's digest
 COMMAND = "command"
 
 _CAUSES_SHOWN = 5
+_QUOTED_NUMBER, _UNQUOTED = re.compile(r'"(-?[\d.]+)"'), r"\1"  # `--param` gives every value as text.
 _FILE_NAMES = {"definition": "the definition"}
 
 
@@ -51,7 +53,8 @@ def _changed_facts(step: Step, before: Mapping[str, str]) -> Iterator[str]:
         elif name.startswith(PARAM):
             param = name.removeprefix(PARAM)
             where = f" in {step.origins[name]}" if name in step.origins else ""
-            yield f"{param} {old or _last_value(step, param)} → {new or 'its default'}{where}"
+            change = f"{old or _last_value(step, param)} → {new or 'its default'}"
+            yield f"{param} {_QUOTED_NUMBER.sub(_UNQUOTED, change)}{where}"
         else:
             yield f"{name} {old or 'none'} → {new or 'none'}"
 

@@ -40,12 +40,14 @@ class Journal:
                 key, fields = json.loads(line)
                 self._apply(key, Record(*fields) if fields else None)
         self._lines = len(lines)
+        self.has_changed = False
 
     def set(self, key: str, record: Record | None) -> None:
         with self._lock, self._store.open("ab") as file:
             file.write(_line(key, record))
             self._apply(key, record)
             self._lines += 1
+            self.has_changed = True
 
     def compact(self) -> None:
         """Drop superseded lines once they are a good part of the file."""

@@ -76,7 +76,7 @@ def _evaluate(context: Context) -> list[Variant]:
             "target": job.target,
             "srcs": " ".join(sources),
             "names of data": " ".join(data) if "data" in context.rule.attributes else "",
-            **{PARAM + key: json.dumps(value) for key, value in values.items()},
+            **{PARAM + key: json.dumps(value, ensure_ascii=False) for key, value in values.items()},
             **context.analysis.toolset.evaluator,
         }
         origins = {PARAM + key: os.path.basename(site.file) for key, site in sites.items()}

@@ -1,0 +1,1 @@
+"""Build speed, beside bare SCons and beside Halide with CMake and Ninja."""
