@@ -5,7 +5,9 @@ A `Buffer` of such an array is indexed [x, y, channel].
 
 from __future__ import annotations
 
+import io
 import os
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -57,12 +59,18 @@ def imwrite(uri: File, im: Any, format: str | None = None, **options: Any) -> No
         pixels = pixels.transpose(1, 2, 0)
     if pixels.ndim == 3 and pixels.shape[2] == 1:
         pixels = pixels[:, :, 0]
+    encoded = io.BytesIO()  # Pillow would empty an existing file before it found that it cannot write the pixels.
     try:
-        Image.fromarray(pixels).save(uri, None if format is None else _format_name(format), **options)
-    except FileNotFoundError:
-        raise
-    except (OSError, TypeError, ValueError, KeyError) as error:
+        extension = os.path.splitext(uri)[1] if isinstance(uri, str | os.PathLike) else ""
+        Image.fromarray(pixels).save(encoded, _format_name(format or extension), **options)
+    except KeyError:
+        fail(f"cannot tell what format to write {uri} in; give a format, such as 'png'")
+    except (OSError, TypeError, ValueError) as error:
         fail(f"cannot write {pixels.dtype} pixels of shape {np.shape(im)} to {uri}: {error}")
+    if isinstance(uri, str | os.PathLike):
+        Path(uri).write_bytes(encoded.getvalue())
+    else:
+        uri.write(encoded.getvalue())
 
 
 def _plain_mode(image: Image.Image) -> str:
@@ -74,4 +82,4 @@ def _plain_mode(image: Image.Image) -> str:
 
 def _format_name(format: str) -> str:
     """Pillow's name for a format given as a name or as an extension."""
-    return Image.registered_extensions().get("." + format.lower().lstrip("."), format.upper())
+    return Image.registered_extensions().get("." + format.lower().lstrip("."), format.upper() or "?")
