@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import forgeline as fl
-from forgeline.lang import imageio
+from forgeline import imageio
 
 
 def pixels(shape, dtype=np.uint8):
