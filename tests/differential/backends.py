@@ -14,7 +14,7 @@ from tests.differential.buffers import GuardedArray, contents
 from tests.differential.isolation import Failure
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Result:
     outputs: list[np.ndarray]
     asked: dict[str, list[tuple[int, int]]]  # The min and extent that it asked of each input, by dimension.
@@ -81,7 +81,11 @@ class Case:
 
     def ask(self, names, outputs):
         buffers = self._bind(outputs)
-        self.pipeline.infer_input_bounds(buffers if len(buffers) > 1 else buffers[0], self.target)
+        try:
+            self.pipeline.infer_input_bounds(buffers if len(buffers) > 1 else buffers[0], self.target)
+        except ValueError:
+            self.module()  # The halide module hides a compile error behind this one.
+            raise
         answers = {name: self.names[name].get() for name in names}
         return {
             name: [(answer.dim(index).min(), answer.dim(index).extent()) for index in range(answer.dimensions())]

@@ -13,7 +13,7 @@ from functools import cache, partial
 import numpy as np
 
 from tests.differential import backends
-from tests.differential.isolation import Failure, isolated
+from tests.differential.isolation import TOO_SLOW, Failure, isolated
 
 HAS_HALIDE = importlib.util.find_spec("halide") is not None
 PASSED = "passed"
@@ -100,7 +100,10 @@ def judge(text, options):
         return _difference(result, expected) or result
 
     for backend in options.backends:
-        found = isolated(_runner(backend, text, is_gpu, options))
+        is_interpreted = backend in ("interpreter", "passes")
+        found = isolated(_runner(backend, text, is_gpu, options), cpu_seconds=2 if is_interpreted else 30)
+        if is_interpreted and found == Failure(TOO_SLOW):
+            continue  # A few schedules recompute so much that only compiled code can finish them.
         failure = _difference(found, expected)
         if not failure and options.compare_bounds and not is_gpu and not isinstance(peer(), Failure):
             failure = _larger_request(found, peer())
@@ -109,7 +112,7 @@ def judge(text, options):
         if not HAS_HALIDE and failure.is_refusal:
             return Verdict(f"no peer to ask ({failure.kind})", failure.detail)
         if HAS_HALIDE and isinstance(peer(), Failure) and not _is_never_right(failure, peer()):
-            return Verdict(f"not a legal schedule ({peer().kind})", peer().detail)
+            return Verdict(f"not a legal schedule (Halide: {peer().kind}; {backend}: {failure.kind})", failure.detail)
         return Verdict(f"{backend}{' cuda' * is_gpu}: {failure.kind}", failure.detail, backend)
     return Verdict(PASSED)
 

@@ -9,7 +9,8 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-TIME_LIMIT = 60
+TOO_SLOW = "took too long"
+_DEADLOCK_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,14 @@ def _describe(error):
     return Failure(f"{type(error).__name__} in {place}: {_generalize(str(error))[:50]}", detail)
 
 
-def isolated(function, *arguments):
+def isolated(function, *arguments, cpu_seconds=30):
     """What the function returns, or a Failure."""
     with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as log:
         child = os.fork()
         if child == 0:
             try:
-                signal.alarm(TIME_LIMIT)
+                signal.alarm(_DEADLOCK_SECONDS)
+                signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
                 for stream in (1, 2):
                     os.dup2(log.fileno(), stream)
                 try:
@@ -58,5 +60,5 @@ def isolated(function, *arguments):
             return pickle.load(answer)
         log.seek(0)
         ending = signal.Signals(-status).name if status < 0 else f"status {status}"
-        kind = "took too long" if status == -signal.SIGALRM else f"died with {ending}"
+        kind = TOO_SLOW if status == -signal.SIGPROF else f"died with {ending}"
         return Failure(kind, log.read().decode(errors="replace")[-2000:])
