@@ -90,11 +90,11 @@ def _identity(root: Path, tool: tuple[str, ...], program: str) -> str:
     # A wrapper, as in ["ccache", "gcc"] or ["sh", "tools/cc.sh"], is followed by the program that matters.
     later = [] if tool[0] == ZIG else [word for word in tool[1:] if not word.startswith("-")]
     candidates = [program, *(shutil.which(word) or str(root / word) for word in later)]
-    digests = [_digest(Path(path).resolve()) for path in candidates if os.path.isfile(path)]
+    digests = [program_digest(Path(path).resolve()) for path in candidates if os.path.isfile(path)]
     return hashlib.sha256(" ".join(digests).encode()).hexdigest()
 
 
-def _digest(program: Path) -> str:
+def program_digest(program: Path) -> str:
     """Hash a program's content, once for each state of its file: zig is 150 MB. Any write changes the ctime."""
     status = program.stat()
     state = repr((str(program), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
