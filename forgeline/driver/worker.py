@@ -43,6 +43,25 @@ def _restore_environment() -> None:
         os.environ["PYTHONHASHSEED"] = outer_seed
 
 
+class _Pipe(contextlib.AbstractContextManager["_Pipe"]):
+    """Carries a job's answer. Unlike a file, it works on a full disk, so the build is the one to report that."""
+
+    def __init__(self) -> None:
+        self.reader, writer = os.pipe()
+        os.set_blocking(self.reader, False)
+        self.writer = os.fdopen(writer, "wb")
+        self.received = bytearray()
+
+    def drain(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                self.received += os.read(self.reader, 1 << 20)
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self.reader)
+        self.writer.close()
+
+
 class _Worker:
     def __init__(self) -> None:
         self._requests = os.fdopen(os.dup(0), "rb")
@@ -54,8 +73,12 @@ class _Worker:
         signal.set_wakeup_fd(wake)
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
-    def serve(self, wanted: list[str]) -> NoReturn:
-        _import_ahead(wanted)
+    def serve(self, likely: list[str]) -> NoReturn:
+        """Imports the `likely` modules until the first job arrives."""
+        for module in likely:
+            if not select.select([self._requests.fileno()], [], [], 0)[0]:
+                _import_ahead([module])
+        wanted: list[str] = []
         with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
             while True:
                 job, timeout = pickle.load(self._requests)
@@ -70,16 +93,16 @@ class _Worker:
 
     def _run(self, job: Job, timeout: float | None) -> tuple[Result, list[str]]:
         """Returns the result, and the modules that the job had to import and the next would rather find ready."""
-        with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as stack, tempfile.TemporaryFile() as answer:
+        with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as stack, _Pipe() as answer:
             child = os.fork()
             if child == 0:
                 try:
                     self._become_job(log, stack, timeout)
-                    _answer(job, answer)
+                    _answer(job, answer.writer)
                 finally:
                     os._exit(1)
             try:
-                status = self._wait(child, timeout)
+                status = self._wait(child, timeout, answer)
                 if status is None and not isinstance(job, CommandJob):
                     os.kill(child, signal.SIGUSR1)
                     time.sleep(_SECONDS_TO_DUMP_STACK)
@@ -88,9 +111,8 @@ class _Worker:
             printed = _tail(log)
             if status == 0 and isinstance(job, CommandJob):
                 return Result(log=printed), []
-            if status == 0 and answer.tell():
-                answer.seek(0)
-                result, imported = pickle.load(answer)
+            if status == 0 and answer.received:
+                result, imported = pickle.loads(answer.received)
                 return result._replace(log=printed), imported
             return Result(log=printed, error=failures.describe_death(job, status, timeout, _tail(stack))), []
 
@@ -107,20 +129,22 @@ class _Worker:
         if timeout:
             signal.alarm(2 * math.ceil(timeout) + 5)  # Ends a hung job even if this worker is killed first.
 
-    def _wait(self, child: int, timeout: float | None) -> int | None:
+    def _wait(self, child: int, timeout: float | None, answer: _Pipe) -> int | None:
         """The child's exit code, or None if its time ran out."""
         deadline = time.monotonic() + timeout if timeout else None
         while True:
             ended, status = os.waitpid(child, os.WNOHANG)
+            answer.drain()
             if ended:
                 return os.waitstatus_to_exitcode(status)
             left = None if deadline is None else max(deadline - time.monotonic(), 0)
-            ready, _, _ = select.select([self._requests.fileno(), self._child_ended], [], [], left)
+            ready, _, _ = select.select([self._requests.fileno(), self._child_ended, answer.reader], [], [], left)
             if not ready:
                 return None
             if self._requests.fileno() in ready:
                 raise EOFError("the build has ended")
-            os.read(self._child_ended, 512)
+            if self._child_ended in ready:
+                os.read(self._child_ended, 512)
 
 
 def _import_ahead(modules: list[str]) -> None:

@@ -76,6 +76,8 @@ class Build:
         """`words` are the command line's targets, or else the project's defaults. Returns the exit status."""
         project, runner = self._project, self._session.runner
         is_real = not (self._scons_options.no_exec or self._scons_options.question)
+        if is_real and not project.options.watch and runner.fingerprints.any_edited(".py"):
+            project.executor.keep_warm(1)  # It loads the compiler while the rules are analysed.
         try:
             with project.timeline.span("analyse", "analyse the rules"):
                 self._plan(words)

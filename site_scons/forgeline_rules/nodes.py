@@ -203,5 +203,5 @@ def reachable(roots: Iterable[Node], stop: Callable[[Node], bool]) -> Iterator[N
             yield node
         else:
             entries = getattr(node, "entries", {}) if isinstance(node, SCons.Node.FS.Dir) else {}
-            pending += [*node.sources, *node.depends, *(node.prerequisites or ())]
+            pending += [*node.sources, *(node.depends or ()), *(node.prerequisites or ())]
             pending += [child for name, child in entries.items() if name != os.pardir]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import signal
@@ -49,7 +50,9 @@ class Project:
         signalled, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake)
-        return LocalExecutor(self.root, signalled)
+        executor = LocalExecutor(self.root, signalled)
+        atexit.register(executor.close)
+        return executor
 
     @cached_property
     def session(self) -> Session:

@@ -7,8 +7,9 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from pathlib import Path
 
-from forgeline.contract import reads
+from forgeline.contract import reads, tools
 from forgeline_rules.engine.explain import TOOL
 
 # Its tests make no code, and share/ is the runtime, which the steps that compile it depend on.
@@ -56,6 +57,8 @@ class Toolset:
         return " ".join(sorted(version for version in versions if version.startswith(_CUDA_PACKAGES)))
 
     def _of_folder(self, folder: str) -> str:
-        return reads.text_digest(
-            repr([(path[len(folder) :], self._digest_of_file(path)) for path in code_files(folder)])
-        )
+        return reads.text_digest(repr([(path[len(folder) :], self._of_file(path)) for path in code_files(folder)]))
+
+    def _of_file(self, path: str) -> str:
+        # LLVM's library is so large that its digest is remembered for the user, not for each project.
+        return tools.program_digest(Path(path)) if path.endswith((".so", ".dylib")) else self._digest_of_file(path)

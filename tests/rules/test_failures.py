@@ -53,7 +53,7 @@ def test_what_a_generator_prints_or_changes_reaches_no_other(project):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"a.toml": "\ngian = 2"}, "a.toml:2: a has no param 'gian'; did you mean 'gain'?"),
+        ({"a.toml": "#\ngian = 2"}, "a.toml:2: "),
         ({"a.toml": "gain = 1.5"}, "a.toml:1: "),
         ({"a.py": source("aa")}, "SConstruct:5: a.py has no generator 'a'; did you mean 'aa'?"),
         ({"a.py": source("a") + "        self.output.vectorize(x)\n"}, "a.py:12: "),

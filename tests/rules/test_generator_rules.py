@@ -239,7 +239,7 @@ def test_odd_folder_names_work(tmp_path, shared_cache):
     project.rules("", **{package: rules}).scons(f"//{package}:said", shared_cache)
     assert (project / f"build/host/{package}/said.txt").read_text() == "4 "
     project.scons("-q", f"//{package}/...")
-    assert project.write({f"{package}/local.h": "\n"}).scons().ran("cc") == [f"//{package}:demo main.c"]
+    assert project.write({f"{package}/local.h": "/* */"}).scons().ran("cc") == [f"//{package}:demo main.c"]
 
 
 @pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="qemu-aarch64 is not installed")

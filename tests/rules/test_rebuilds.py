@@ -51,7 +51,7 @@ def test_a_comment_a_renamed_local_or_a_moved_class_only_evaluates(pair):
     moved = "# A comment.\n" + IMPORT + generator("b", "20") + generator("a", "10")
     pair.write({"fx.py": moved.replace('x = fl.Var("x"); self.output[x] = x', 'i = fl.Var("x");  self.output[i] = i')})
     pair.scons("-q", status=1)
-    assert pair.scons().steps == ["discover fx.py", "evaluate //:a [host]", "evaluate //:b [host]"]
+    assert pair.scons().steps == ["evaluate //:a [host]", "evaluate //:b [host]"]
     assert before == {pattern: pair.stamps(pattern) for pattern in before}
 
 

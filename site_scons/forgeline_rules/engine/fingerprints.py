@@ -72,6 +72,11 @@ class Fingerprints:
             self._reads[read] = reads.observe(read)
         return self._reads[read]
 
+    def any_edited(self, suffix: str) -> bool:
+        """Whether some file of this kind differs from when a build last looked at it."""
+        known = [(path, value) for path, (_, value) in self._remembered.items() if path.endswith(suffix)]
+        return any(self.of_file(path) not in (value, reads.ABSENT) for path, value in known)
+
     def forget(self, path: str) -> None:
         self._reads.pop(reads.read_of(reads.STATUS, path), None)
         self._files.pop(path, None)
