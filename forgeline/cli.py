@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from forgeline.contract.errors import ForgelineError, suggestion
+from forgeline.contract.resources import runtime_dir
 
 _COMMANDS = {
     "init": "start a project",
@@ -25,7 +26,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     parser = _parser()
     # Whatever follows the command's name is the command's own.
-    name = parser.parse_args(arguments[:1]).command
+    first = parser.parse_args(arguments[:1])
+    name = first.command
+    if name is None:
+        print(_version() if first.version else runtime_dir())
+        return 0
     if name not in _COMMANDS:
         parser.error(f"there is no command '{name}'{suggestion(name, _COMMANDS)}")
     command = importlib.import_module(f"forgeline.commands.{name}")
@@ -56,14 +61,14 @@ def _parser() -> argparse.ArgumentParser:
         epilog="commands:\n" + "\n".join(f"  {name:<8}{summary}" for name, summary in _COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("command", help="one of those below; forgeline COMMAND -h says more")
-    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
+    choice = parser.add_mutually_exclusive_group(required=True)
+    choice.add_argument("command", nargs="?", help="one of those below; forgeline COMMAND -h says more")
+    choice.add_argument("--version", action="store_true", help="show the version")
+    choice.add_argument("--include-dir", action="store_true", help="show the folder that holds forgeline_runtime.h")
     return parser
 
 
-class _PrintVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
-        from importlib.metadata import version  # Too slow to import for every command.
+def _version() -> str:
+    from importlib.metadata import version  # Too slow to import for every command.
 
-        print(f"forgeline {version('forgeline')}")
-        parser.exit()
+    return f"forgeline {version('forgeline')}"

@@ -121,7 +121,7 @@ def link_command(
     system = platform.target.os
     kept = [_operand(path) for path in whole_archives]
     if kept and system in _APPLE:
-        kept = [word for path in kept for word in ("-Wl,-force_load", path)]
+        kept = [word for path in kept for word in ("-Xlinker", "-force_load", "-Xlinker", path)]
     elif kept:
         kept = ["-Wl,--whole-archive", *kept, "-Wl,--no-whole-archive"]
     origin = "@loader_path" if system in _APPLE else "$ORIGIN"

@@ -1,0 +1,62 @@
+"""Forgeline's own wheel, and the script that sets a checkout up."""
+
+import importlib.util
+import os
+import shutil
+import sys
+import sysconfig
+
+import pytest
+
+from tests.support.project import REPOSITORY, Project
+
+
+def test_the_wheel_builds_a_new_project_outside_the_checkout(tmp_path):
+    pytest.importorskip("hatchling")
+    place = Project(tmp_path)
+    place.run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, folder=REPOSITORY)
+    [wheel] = tmp_path.glob("*.whl")
+    place.run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    place.run(sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--no-index", "--no-deps", wheel)
+    # The dependencies are borrowed. A folder named in a .pth file has its own such files ignored, so not the checkout.
+    borrowed = {
+        os.path.dirname(importlib.util.find_spec(name).submodule_search_locations[0])
+        for name in ("SCons", "numpy", "llvmlite", "PIL")
+    }
+    packages = sysconfig.get_path("purelib", "venv", {"base": str(tmp_path / "venv")})
+    place.write({f"{packages}/borrowed.pth": "\n".join(borrowed)})
+    place.variables["PYTHONPATH"] = ""
+    python, forgeline = tmp_path / "venv/bin/python", tmp_path / "venv/bin/forgeline"
+
+    assert place.run(python, "-c", "import forgeline_rules; print(forgeline_rules.__file__)").out.startswith(packages)
+    place.run(forgeline, "init", "new")
+    place.run(python, "-m", "SCons", "//...", "test", folder="new")
+    assert place.run("new/build/host/app/demo").out == "0 -> 40\n100 -> 140\n200 -> 240\n250 -> 255\n"
+    assert "output: uint8 1536x2560" in place.run(forgeline, "run", "//imaging:brighten", folder="new").out
+
+
+# Stands in for an environment's interpreter, and notes how it is called.
+RECORDING_PYTHON = """
+    #!/bin/sh
+    echo "$2 $3" >>calls
+    [ "$3" != install ] || [ ! -e offline ]
+"""
+
+
+def test_sconsw_installs_only_when_the_requirements_change_and_resumes_after_a_failure(tmp_path):
+    clone = Project(tmp_path / "a clone").write({".venv/bin/python": RECORDING_PYTHON, "offline": ""})
+    (clone / ".venv/bin/python").chmod(0o755)
+    for name in ("sconsw", "pyproject.toml"):
+        shutil.copy(REPOSITORY / name, clone.root)
+
+    def calls(status=0):
+        clone.write({"calls": ""}).run(clone / "sconsw", "two words", folder="..", status=status)
+        return (clone / "calls").read_text().splitlines()
+
+    assert calls(status=1)[-1] == "pip install"
+    (clone / "offline").unlink()
+    assert "pip install" in calls()
+    clone.edit("pyproject.toml", "line-length = 120", "line-length = 100")
+    assert calls() == ["SCons two words"]
+    clone.edit("pyproject.toml", "\ndependencies = [", '\ndependencies = ["another", ')
+    assert "pip install" in calls()
