@@ -24,6 +24,8 @@ class Facts:
         self.limits: dict[Expr, tuple[Affine, ...]] = {}  # Forms that are at most 0, by their innermost atom.
         self.truths: dict[Expr, bool] = {}
         self.levels: dict[str, int] = {}  # Later bindings have higher levels; arguments have none.
+        self.unproved: dict[object, int] = {}  # The prover's failures, which it is always safe to remember.
+        self._news: dict[str, int] = {}  # A digest of what has been learned about each variable.
         self._ranges: dict[Expr, Range] = {}
         self._alignments: dict[Expr, Alignment] = {}
         self._undo: list[tuple[dict[Any, Any], object, object]] = []
@@ -55,6 +57,7 @@ class Facts:
 
     def define(self, variable: Expr, value: Expr) -> None:
         self.declare(variable.data)
+        self.record(self._news, variable.data, hash((value.key, self.latest_news(Affine({value: 1})))))
         if value.type.is_integer and value.type.lanes == 1:
             self.record(self._ranges, variable, self.range_of(value))
             self.record(self._alignments, variable, self.alignment_of(value))
@@ -100,6 +103,9 @@ class Facts:
             return
         atom = max(form.terms, key=lambda a: (self.level_of(a), a.depth, a.key))
         coefficient = form.terms[atom]
+        digest = hash((self.latest_news(form), form.constant, sum(hash((a.key, k)) for a, k in form.terms.items())))
+        for name in atom.free:
+            self.record(self._news, name, digest)
         if len(form.terms) > 1:
             self.record(self.limits, atom, (*self.limits.get(atom, ()), form))
         least = self.affine_range(form.plus(Affine({atom: coefficient}), -1))[0]
@@ -110,6 +116,10 @@ class Facts:
             if narrowed[0] <= narrowed[1]:  # Otherwise this code never runs, and any fact will do.
                 self.record(self._ranges, atom, narrowed)
                 self._range_cache.pop(atom, None)
+
+    def latest_news(self, form: Affine) -> int:
+        """Changes when something is learned about a variable in the form."""
+        return sum([self._news.get(name, 0) for atom in form.terms for name in atom.free])
 
     def level_of(self, expr: Expr) -> int:
         """The level of the innermost variable in an expression."""

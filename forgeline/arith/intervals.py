@@ -41,7 +41,7 @@ class Interval(NamedTuple):
 
 
 UNBOUNDED = Interval(None, None)
-_INCREASING = frozenset({"floor", "ceil", "trunc", "round", "exp", "tanh", "atan", "sinh", "saturating_cast"})
+_INCREASING = frozenset({"floor", "ceil", "trunc", "round", "exp", "atan", "sinh", "saturating_cast"})
 _WITHIN_ONE = frozenset({"sin", "cos", "tanh", "erf"})
 
 
@@ -134,7 +134,7 @@ class Bounds:
         if not is_scalar_index(expr):
             a, b = self.of(expr.args[0]), self.of(expr.args[1])
             b = b if expr.op is Op.ADD else b.flipped()
-            return Interval(_both(expr.op, a.low, b.low), _both(expr.op, a.high, b.high))
+            return Interval(*(x and y and expr.with_args([x, y]) for x, y in zip(a, b, strict=True)))
         form = affine_of(expr)
         low: Expr | None = const(form.constant, expr.type)
         high = low
@@ -144,32 +144,32 @@ class Bounds:
             high = _both(Op.ADD, high, part.high and part.high * coefficient)
         return Interval(low, high)
 
-    def _scaled(self, op: Op, value: Interval, factor: Expr) -> Interval:
+    def _scaled(self, expr: Expr, value: Interval, factor: Expr) -> Interval:
         """`value` times, or divided by, something that does not vary."""
         point = self.of(factor).low
         assert point is not None
         low, high = self._range(factor)
-        ends = value.map(lambda end: binary(op, end, point))
+        ends = value.map(lambda end: expr.with_args([end, point]))
         if low >= 0 or high <= 0:
             return ends if low >= 0 else ends.flipped()
         return _hull([ends.low, ends.high]) if ends.low and ends.high else UNBOUNDED
 
     def _corners(self, expr: Expr) -> Interval:
         a, b = self.of(expr.args[0]), self.of(expr.args[1])
-        corners = [binary(expr.op, x, y) for x in a for y in b if x and y]
+        corners = [expr.with_args([x, y]) for x in a for y in b if x and y]
         return _hull(corners) if len(corners) == 4 else UNBOUNDED
 
     def _product(self, expr: Expr) -> Interval:
         for value, factor in (expr.args, expr.args[::-1]):
             if self.of(factor).is_point:
-                return self._scaled(Op.MUL, self.of(value), factor)
+                return self._scaled(expr, self.of(value), factor)
         found = self._corners(expr)
         return Interval(const(0, expr.type), found.high) if expr.args[0] is expr.args[1] else found
 
     def _quotient(self, expr: Expr) -> Interval:
         value, divisor = expr.args
         if self.of(divisor).is_point:
-            return self._scaled(Op.DIV, self.of(value), divisor)
+            return self._scaled(expr, self.of(value), divisor)
         low, high = self._range(divisor)
         if (low > 0 or high < 0) and all(found := self._corners(expr)):
             return found
@@ -237,8 +237,6 @@ class Bounds:
 
     def _intrinsic(self, expr: Expr) -> Interval:
         name, value, type_ = expr.data, self.of(expr.args[0]), expr.type
-        if name in _INCREASING and all(value):
-            return value.map(lambda end: expr.with_args([end]))
         if name in _WITHIN_ONE:
             return Interval(const(-1, type_), const(1, type_))
         if name in _INCREASING:

@@ -20,7 +20,15 @@ THOROUGH = 1500
 
 def is_at_most_zero(form: Affine, facts: Facts, budget: int = QUICK) -> bool:
     low, high = facts.affine_range(form)
-    return bool(high <= 0 or (low <= 0 and _Search(facts, budget).bound(form, 0) <= 0))
+    if high <= 0 or low > 0:
+        return bool(high <= 0)
+    # Most attempts fail, and the same ones recur wherever the code repeats.
+    attempt = (form.shape, budget, facts.latest_news(form))
+    if form.constant < facts.unproved.get(attempt, INF):
+        if _Search(facts, budget).bound(form, 0) <= 0:
+            return True
+        facts.unproved[attempt] = form.constant
+    return False
 
 
 def upper_bound(form: Affine, facts: Facts, budget: int = THOROUGH) -> int | None:

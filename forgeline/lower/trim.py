@@ -12,7 +12,7 @@ import functools
 from forgeline.arith.affine import excess, operands
 from forgeline.arith.intervals import without_hints
 from forgeline.arith.monotonic import solve
-from forgeline.ir.expr import TRUE, Op, all_of, maximum, minimum
+from forgeline.ir.expr import TRUE, Expr, Op, all_of, maximum, minimum
 from forgeline.ir.stmt import Block, For, If, Let, LoopKind, Stmt
 from forgeline.ir.types import INT32
 from forgeline.ir.visit import map_stmts, substitute
@@ -26,7 +26,7 @@ def trimmed(loop: For) -> Stmt:
     if loop.kind not in (LoopKind.SERIAL, LoopKind.PARALLEL) or not loop.body:
         return loop
     *lets, guard = loop.body
-    values = {}
+    values: dict[str, Expr] = {}
     for let in lets:
         if not isinstance(let, Let) or let.value.reads:
             return loop

@@ -58,6 +58,14 @@ class Widener:
     def at_lane(self, expr: Expr, lane: Expr) -> Expr:
         return self._simplify(substitute(expr, {self.name: lane}))
 
+    def _ramp(self, index: Expr) -> Expr | None:
+        step = slope(index, self.name)
+        if step is None:
+            return None
+        moving, fixed = affine_of(index).split(lambda atom, _: self.name in atom.free)
+        start = fixed.plus(affine_of(self.at_lane(moving.to_expr(INT32), ZERO)))
+        return ramp(start.to_expr(INT32), self._simplify(step), self.lanes)
+
     def vector(self, expr: Expr) -> Expr:
         return broadcast(self.widen(expr), self.lanes)
 
@@ -76,8 +84,8 @@ class Widener:
         op, type_ = expr.op, expr.type.with_lanes(self.lanes)
         if op is Op.VAR and expr.data in self.vectors:
             return self.vectors[expr.data]
-        if expr.type is INT32 and self._is_plain(expr) and (step := slope(expr, self.name)) is not None:
-            return ramp(self.at_lane(expr, ZERO), self._simplify(step), self.lanes)
+        if expr.type is INT32 and self._is_plain(expr) and (line := self._ramp(expr)):
+            return line
         if op is Op.LOAD:
             return self._load(expr)
         if op is Op.CALL:
@@ -90,12 +98,10 @@ class Widener:
 
     def index(self, offset: Expr) -> Expr:
         """A ramp if it can be; otherwise the part that varies plus a broadcast of the rest."""
-        moving, fixed = affine_of(offset).split(lambda atom, _: self.varies(atom) or atom.reads)
-        step = None
-        if self.vectors.keys().isdisjoint(offset.free) and not (self.mask and offset.reads):
-            step = slope(offset, self.name)
-        if step is not None:
-            return ramp(self.at_lane(offset, ZERO), self._simplify(step), self.lanes)
+        is_plain = self.vectors.keys().isdisjoint(offset.free) and not (self.mask and offset.reads)
+        if is_plain and (line := self._ramp(offset)):
+            return line
+        moving, fixed = affine_of(offset).split(lambda atom, _: self.varies(atom) or (self.mask and atom.reads))
         varying = self.vector(moving.to_expr(INT32))
         return varying + fixed.to_expr(INT32) if fixed.terms or fixed.constant else varying
 

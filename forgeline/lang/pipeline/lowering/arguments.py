@@ -6,7 +6,7 @@ from forgeline.arith.intervals import Interval
 from forgeline.arith.simplify import Simplifier
 from forgeline.ir.expr import ONE, ZERO, Expr, Op, all_of, any_of, bitcast, eq, le, node, var
 from forgeline.ir.module import IS_QUERY, argument_dims
-from forgeline.ir.stmt import Assert, Block, Dim, Fault, If, Propose, Require, Return, Stmt
+from forgeline.ir.stmt import Assert, Block, Dim, Fault, If, Message, Propose, Require, Return, Stmt
 from forgeline.ir.types import HANDLE, UINT64, Type
 from forgeline.ir.visit import substitute
 from forgeline.lang.pipeline.lowering.boxes import Boxes
@@ -104,7 +104,7 @@ class Arguments:
         stmts: list[Stmt] = []
         for field in (field for dim in self._dims(constraints.buffer) for field in dim):
             if (wanted := self._constrained.get(field.data)) is not None:
-                message = (f"Constraint violated: {field.data} (", field, ") must be ", wanted)
+                message: Message = (f"Constraint violated: {field.data} (", field, ") must be ", wanted)
                 stmts.append(Assert(eq(field, wanted), Fault.CONSTRAINT, message))
         if constraints.host_alignment > 1:
             start = node(

@@ -66,7 +66,7 @@ def stage_groups(graph: Graph, names: list[str]) -> list[list[StageId]]:
 
 def _place(graph: Graph, name: str) -> tuple[str | None, str] | None:
     level = graph.funcs[name].compute_at
-    return level and (level.func, level.var)
+    return (level.func, level.var) if level else None
 
 
 def sharing_loop(graph: Graph, plans: list[Plan], depth: int) -> list[list[Plan]]:

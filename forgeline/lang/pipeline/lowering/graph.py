@@ -7,14 +7,13 @@ import functools
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
-from forgeline.arith.affine import affine_of, excess, operands
+from forgeline.arith.affine import affine_of, operands
 from forgeline.arith.intervals import without_hints
-from forgeline.arith.monotonic import solve
 from forgeline.arith.simplify import Simplifier
-from forgeline.ir.expr import Expr, Op, maximum, minimum, promise, var
-from forgeline.ir.types import INT32
-from forgeline.ir.visit import find, substitute
+from forgeline.ir.expr import Expr, Op, maximum, minimum, var
+from forgeline.ir.visit import find
 from forgeline.lang.pipeline.lowering.inline import inline_funcs
+from forgeline.lang.pipeline.lowering.predicates import Confiner
 from forgeline.lang.pipeline.model import FuncDef, Level, PipelineDef, StageDef
 
 Span = tuple[Expr, Expr]  # The least and the greatest coordinate.
@@ -86,13 +85,10 @@ class Graph:
         stage = func.stages[index]
         conditions = operands(stage.predicate, Op.AND) if stage.predicate else []
         guards = tuple(condition for condition in conditions if not condition.reads)
-        promised = _promises(guards, [*func.vars, *(reduction.var for reduction in stage.reductions)])
-        stage = dataclasses.replace(
-            stage,
-            args=tuple(substitute(arg, promised) for arg in stage.args),
-            values=tuple(substitute(value, promised) for value in stage.values),
-        )
-        data_guards = tuple(substitute(condition, promised) for condition in conditions if condition.reads)
+        confine = Confiner(guards, [*func.vars, *(reduction.var for reduction in stage.reductions)])
+        args, values = tuple(map(confine.coordinate, stage.args)), tuple(map(confine.value, stage.values))
+        stage = dataclasses.replace(stage, args=args, values=values)
+        data_guards = tuple(confine.value(condition) for condition in conditions if condition.reads)
         calls: dict[str, list[tuple[Expr, ...]]] = {}
         for call in find([*stage.args, *stage.values, *data_guards], Op.LOAD):
             if call.data in self.owners:
@@ -107,20 +103,6 @@ def _placed(func: FuncDef, is_output: bool, is_passed_to_extern: bool) -> FuncDe
     if func.compute_at is None and (func.extern or is_passed_to_extern):
         return dataclasses.replace(func, compute_at=Level())
     return func
-
-
-def _promises(guards: tuple[Expr, ...], names: list[str]) -> dict[str, Expr]:
-    """Each variable that the guards confine, wrapped in a promise that says how."""
-    forms = [form for guard in guards if (form := excess(guard)) and guard.args[0].type is INT32]
-    promised = {}
-    for name in names:
-        solutions = [solution for form in forms if (solution := solve(form, name)) and solution.is_exact]
-        lows = [low for solution in solutions for low in solution.lows]
-        highs = [high for solution in solutions for high in solution.highs]
-        if lows or highs:
-            low, high = functools.reduce(maximum, lows, var(name)), functools.reduce(minimum, highs, var(name))
-            promised[name] = promise(var(name), low, high)
-    return promised
 
 
 def spans(points: list[tuple[Expr, ...]], simplify: Simplifier) -> tuple[Span, ...]:

@@ -8,7 +8,7 @@ from forgeline.arith.intervals import without_hints
 from forgeline.arith.simplify import Simplifier
 from forgeline.ir.expr import ONE, ZERO, Expr, Op, cast, const, le, maximum, minimum
 from forgeline.ir.module import shape_var
-from forgeline.ir.stmt import Allocate, Assert, Block, Dim, Fault, Let, LoopKind, Memory, Stmt
+from forgeline.ir.stmt import Allocate, Assert, Block, Dim, Fault, Let, LoopKind, Memory, Message, Stmt
 from forgeline.ir.types import INT64
 from forgeline.lang.pipeline.lowering.graph import Span
 from forgeline.lang.pipeline.lowering.regions import extent_of
@@ -70,7 +70,7 @@ def allocate(func: FuncDef, region: list[Span], folds: tuple[Expr | None, ...], 
         extent = extents[d]
         if storage.extent is not None:
             needed = folds[d] or extent_of(region[d])
-            message = (
+            message: Message = (
                 "The explicit allocation bound (",
                 storage.extent,
                 f") of dimension {storage.var} of {func.name}",

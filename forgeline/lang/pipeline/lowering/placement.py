@@ -63,12 +63,12 @@ class Place:
         demands = self._demands(relevant, outputs)
         required, result = {}, {}
         for func in funcs:
-            required[func.name] = demands.required(func)
+            required[func.name] = demands.required(func, is_whole=func.name in here)
             result[func.name] = self._production(demands, func, required[func.name])
         slides = {name: self._slides(graph.funcs[name], required[name]) for name in here}
         slides = {name: found for name, found in slides.items() if found}
         if slides and not self._start_early(slides, here, pending, result):
-            self._skip_overlap(slides, funcs, required, result)
+            self._skip_overlap(slides, here, required, result)
         for name in here:
             self._record_windows(result[name], slides.get(name, []))
         return {name: result[name] for name in here}
@@ -140,16 +140,17 @@ class Place:
     def _skip_overlap(
         self,
         slides: dict[str, list[Slide]],
-        funcs: list[FuncDef],
+        here: list[str],
         required: dict[str, Region],
         result: dict[str, Production],
     ) -> None:
         """Shrink the Funcs that slide to their new parts, and with them what they read."""
         demands = self._demands(dict.fromkeys(required), {})
-        for func in funcs:
+        for func in map(self.graph.funcs.__getitem__, required):
             found = slides.get(func.name)
             if not found:
-                result[func.name] = self._production(demands, func, demands.required(func, required[func.name]))
+                region = demands.required(func, required[func.name], is_whole=func.name in here)
+                result[func.name] = self._production(demands, func, region)
                 continue
             whole = required[func.name]
             fresh = {s.var: self._named(func.name, s.var, sliding.fresh_span(s, whole[s.var])) for s in found}

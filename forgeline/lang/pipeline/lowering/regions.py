@@ -57,9 +57,13 @@ class Demands:
                 asked = [Interval(bounds.of(low).low, bounds.of(high).high) for low, high in spans]
                 self.ask(name, asked)
 
-    def required(self, func: FuncDef, within: Region | None = None) -> Region:
-        """The region of a Func whose consumers have all been added."""
-        declared = {name: [bound for bound in func.bounds if bound.var == name] for name in func.vars}
+    def required(self, func: FuncDef, within: Region | None = None, *, is_whole: bool) -> Region:
+        """The region of a Func whose consumers have all been added.
+
+        `is_whole` says that it is computed here in one piece; a bound on the extent alone speaks of each piece.
+        """
+        bounds = [bound for bound in func.bounds if is_whole or bound.min or not bound.extent]
+        declared = {name: [bound for bound in bounds if bound.var == name] for name in func.vars}
         region = {}
         for name, interval in zip(func.vars, self._boxes[func.name], strict=True):
             if within and interval.low and interval.high:

@@ -134,17 +134,19 @@ class _Sizer:
         return (Assert(le(width, factor), Fault.BAD_FOLD, (*message, "the required region (", width, ")")),)
 
     def _branch(self, branch: If) -> tuple[Stmt, Boxes]:
-        results = []
+        condition, results = branch.condition, []
+        is_uniform = not (condition.reads or self._simplify.facts.level_of(condition) or condition.has(Op.LIKELY))
         for block, holds in ((branch.then, True), (branch.otherwise, False)):
             with self._simplify.scope():
-                self._simplify.facts.assume(branch.condition, holds)
+                if is_uniform:  # A box must not lean on any other condition, as it is lifted out of its reach.
+                    self._simplify.facts.assume(condition, holds)
                 body, touched = self.block(block)
                 results.append((body, {key: box.map(self._simplify) for key, box in touched.items()}))
         (then, touched), (otherwise, more) = results
-        if branch.condition.reads or self._simplify.facts.level_of(branch.condition) or branch.condition.has(Op.LIKELY):
-            boxes.merge(touched, more)
+        if is_uniform:
+            touched = boxes.branches(condition, touched, more)
         else:
-            touched = boxes.branches(branch.condition, touched, more)
+            boxes.merge(touched, more)
         return If(branch.condition, then, otherwise), touched
 
     def _realize(self, realize: Realize, touched: Boxes, rest: Block) -> Block:

@@ -1,0 +1,167 @@
+"""Partition a row of vectors at single elements, so that only the true edge leaves the fast code.
+
+    for xo in 0..(w + 7) // 8:                      for x in 0..1, then w - 1..w:
+        vectorized xi in 0..8:                          out[x] = inp[clamp(x - 1)] + inp[clamp(x + 1)]
+            x = min(8 * xo, w - 8) + xi             for x in 1, then 8, 16, ..., then w - 9:
+            out[x] = inp[clamp(x - 1)] + ...            out[x : x + 8] = inp[x - 1 : x + 7] + inp[x + 1 : x + 9]
+
+The first and last vectors overlap their neighbours, which is harmless as the row does not read what it writes.
+There is one copy of the vector code, no gather, and the vectors in between keep their alignment.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+from forgeline.arith.affine import affine_of, constant_difference
+from forgeline.arith.intervals import without_hints
+from forgeline.arith.simplify import Simplifier
+from forgeline.ir.expr import IMPURE, ONE, ZERO, Expr, Op, all_of, const, eq, le, likely, lt, select, var
+from forgeline.ir.stmt import Allocate, Block, For, Free, If, Let, LoopKind, Stage, Stmt, Store
+from forgeline.ir.visit import (
+    all_exprs,
+    find,
+    free_names,
+    map_exprs,
+    map_stmts,
+    own_blocks,
+    postorder,
+    rewrite,
+    substitute,
+    substitute_block,
+    walk,
+)
+from forgeline.lower.hints import Position
+from forgeline.lower.reindex import buffers_read, buffers_written
+from forgeline.lower.simplify import without_dead_lets
+from forgeline.lower.steady import SteadyState, around
+from forgeline.lower.widen import slope
+
+_REPEATABLE = (Let, Store, For, If, Stage, Allocate, Free)
+_SCALAR_WORK_PER_GATHER = 16  # With more arithmetic than this for each clamped load, the edge is better in vectors.
+_MATHS_WORK = 12
+
+
+class Row(NamedTuple):
+    elements: For  # The same work as a serial loop over single elements.
+    lanes: For
+    has_work: Expr
+
+
+def mark_clamps(block: Block) -> Block:
+    """Treat a clamp on the lanes of a load as a boundary condition, whether or not it says `likely`."""
+
+    def marked(stmt: Stmt) -> Stmt:
+        if not isinstance(stmt, For) or stmt.kind is not LoopKind.VECTORIZED:
+            return stmt
+        memo: dict[Expr, Expr] = {}
+
+        def clamp(expr: Expr) -> Expr:
+            moving = [arg for arg in expr.args if stmt.name in arg.free]
+            if expr.op not in (Op.MIN, Op.MAX) or len(moving) != 1 or expr.has(Op.LIKELY) or expr.reads:
+                return expr
+            is_line = expr.type.is_index and slope(moving[0], stmt.name) is not None
+            return expr.with_args([likely(arg) if arg is moving[0] else arg for arg in expr.args]) if is_line else expr
+
+        def access(expr: Expr) -> Expr:
+            if expr.op is not Op.LOAD:
+                return expr
+            return expr.with_args(
+                [rewrite(arg, clamp, lambda e: stmt.name in e.free and not e.reads) for arg in expr.args]
+            )
+
+        return dataclasses.replace(
+            stmt, body=map_exprs(stmt.body, lambda e: rewrite(e, access, lambda part: part.reads, memo))
+        )
+
+    return map_stmts(block, marked)
+
+
+def as_row(loop: For, simplify: Simplifier) -> Row | None:
+    """The loop as a row, if all it does is move one vectorized loop along."""
+    lanes = _only_vector_loop(loop.body) if loop.kind is LoopKind.SERIAL else None
+    if lanes is None or not _can_repeat(loop.body):
+        return None
+    name, start = f"{loop.name}.element", var(loop.name) * lanes.end
+    base = shifted = start
+    for let in loop.body:
+        if isinstance(let, Let) and let.value.op is Op.MIN and loop.name in let.value.free:
+            moving = [without_hints(arg, Op.LIKELY) for arg in let.value.args if loop.name in arg.free]
+            if len(moving) == 1 and constant_difference(moving[0], start) == 0:
+                base, shifted = var(let.name), without_hints(let.value, Op.LIKELY)
+    body = map_stmts(loop.body, lambda s: s.body if isinstance(s, For) and s.name == lanes.name else s)
+    with simplify.scope():
+        body = without_dead_lets(map_exprs(substitute_block(body, {lanes.name: var(name) - base}), simplify))
+    inner_names = {stmt.name for stmt in walk(loop.body) if isinstance(stmt, Let)}
+    if loop.name in free_names(body) or not inner_names.isdisjoint(shifted.free) or _is_heavy(body, name):
+        return None
+    begin, last = (substitute(shifted, {loop.name: turn}) for turn in (loop.begin, loop.end - 1))
+    return Row(For(name, begin, last + lanes.end, body), lanes, lt(loop.begin, loop.end))
+
+
+def _only_vector_loop(block: Block) -> For | None:
+    work = [stmt for stmt in block if not isinstance(stmt, Let)]
+    if len(work) != 1:
+        return None
+    if isinstance(work[0], For) and work[0].kind is LoopKind.VECTORIZED:
+        return work[0]
+    inner = [each for each in own_blocks(work[0]) if each]
+    return _only_vector_loop(inner[0]) if len(inner) == 1 else None
+
+
+def _can_repeat(body: Block) -> bool:
+    own = {stmt.name for stmt in walk(body) if isinstance(stmt, Allocate)}
+    is_parallel = any(isinstance(stmt, For) and stmt.kind is LoopKind.PARALLEL for stmt in walk(body))
+    is_plain = all(isinstance(stmt, _REPEATABLE) for stmt in walk(body)) and not is_parallel
+    return is_plain and buffers_read(body).isdisjoint((buffers_written(body) - own) | {IMPURE})
+
+
+def _is_heavy(body: Block, name: str) -> bool:
+    data = postorder(all_exprs(body), lambda expr: expr.reads)
+    gathers = sum(
+        expr.op is Op.LOAD and any(name in at.free and at.has(Op.LIKELY) for at in expr.args) for expr in data
+    )
+    work = sum(_MATHS_WORK if expr.op is Op.INTRINSIC else 1 for expr in data)
+    return gathers > 0 and work > (gathers + 2) * _SCALAR_WORK_PER_GATHER
+
+
+def _period(row: Row, simplify: Simplifier) -> int:
+    """Vectors must start at a multiple of this for the row's divisions to split evenly over their lanes."""
+    period, element = 1, var(row.elements.name)
+    for division in find(all_exprs(row.elements.body), Op.DIV, Op.MOD):
+        value, divisor = division.args
+        if divisor.op is Op.CONST and divisor.type.is_index and element in affine_of(value).terms and divisor.data > 0:
+            modulus, _ = simplify.facts.alignment_of(substitute(value, {element.data: ZERO}))
+            period = math.lcm(period, math.gcd(modulus, divisor.data))
+    return math.gcd(period, row.lanes.end.data)
+
+
+def row_loops(row: Row, outside: Position, simplify: Simplifier) -> Block:
+    elements, width, period = row.elements, row.lanes.end, _period(row, simplify)
+    state = SteadyState(simplify, elements, outside.note(elements), takes_all=True)
+    limits = state.limits
+    first, last = state.span()
+    start, stop, piece, step, lane = (
+        var(f"{elements.name}.{part}") for part in ("start", "stop", "piece", "step", "lane")
+    )
+    low, high = (first + period - 1) // period * period, last // period * period
+    is_all_steady = period == 1 and not (limits.lows or limits.highs or limits.conditions)
+    is_wide = all_of([*limits.conditions, le(low + width, high)])
+    lets = [Let(start.data, first if is_all_steady else select(is_wide, low, elements.begin))]
+    lets += [Let(stop.data, last if is_all_steady else select(is_wide, high, elements.begin))]
+
+    # The pieces are the vector at the start, the aligned ones, and the vector at the stop.
+    aligned = (start + width - 1) // width
+    origin = select(eq(piece, 1), aligned * width, select(eq(piece, 0), start, stop - width))
+    is_ragged = select(eq(piece, 0), lt(start, aligned * width), lt(stop // width * width, stop)) & lt(start, stop)
+    count = select(eq(piece, 1), stop // width - aligned, select(is_ragged, ONE, ZERO))
+    position = var(f"{piece.data}.origin") * period + step * width + lane
+    vector = dataclasses.replace(row.lanes, name=lane.data, body=(Let(elements.name, position), *state.body))
+    run = (Let(f"{piece.data}.origin", origin // period), For(step.data, ZERO, count, (vector,)))
+    pieces = (1, 2) if period == width.data else (0 if limits.lows else 1, 3)
+    middle: Block = (For(piece.data, const(pieces[0]), const(pieces[1]), run),)
+    if not is_all_steady:
+        middle = around(elements, middle, start, stop, has_head=bool(limits.lows) or period > 1)
+    return (If(row.has_work, (*lets, *middle)),)
