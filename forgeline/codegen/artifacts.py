@@ -34,21 +34,15 @@ class Artifacts:
         return compile_ptx(self._module) if self._module.kernels else ""
 
     @cached_property
-    def llvm_source(self) -> str:
-        """The host's code as we write it, before LLVM has seen it."""
+    def host(self) -> Optimized:
         module, program = self._module, Program(self._module, self._machine)
         table = None
         if any(map(needs_device, walk(module.body))):
             ptx = None if module.target.has("cuda_emulated") else self.ptx or None
             table = device_module(program, module_metadata(program), ptx)
         define_entry_points(program, self._symbols, table)
-        return program.unit.text()
-
-    @cached_property
-    def host(self) -> Optimized:
-        return Optimized(self.llvm_source, self._machine)
+        return Optimized(program.unit)
 
 
 def dispatcher_object(signature: Signature, name: str, variants: Sequence[tuple[Target, str]], namespace: str) -> bytes:
-    unit = dispatcher_unit(signature, name, variants, namespace)
-    return Optimized(unit.text(), unit.machine).object()
+    return Optimized(dispatcher_unit(signature, name, variants, namespace)).object()

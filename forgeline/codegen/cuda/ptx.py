@@ -75,9 +75,8 @@ def _define_kernel(program: Program, kernel: Kernel, name: str) -> None:
 
 
 def compile_ptx(module: Module) -> str:
-    machine = gpu_machine(module.target)
-    program = Program(module, machine)
+    program = Program(module, gpu_machine(module.target))
     for position, kernel in enumerate(module.kernels):
         _define_kernel(program, kernel, kernels.entry_name(kernel, position))
     needs_library = any(name.startswith(DEVICE_LIBRARY_PREFIX) for name in program.unit.declared)
-    return Optimized(program.unit.text(), machine, device_library() if needs_library else None).assembly()
+    return Optimized(program.unit, device_library() if needs_library else None).assembly()

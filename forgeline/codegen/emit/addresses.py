@@ -1,7 +1,7 @@
 """From an index to pointers.
 
-Index arithmetic does not overflow, so a sum can be added to a pointer term by term. The terms that change least go
-first: their partial sums are shared and leave the loop, and a constant comes last, where it joins the addressing mode.
+Index arithmetic does not overflow, so a sum can be added to a pointer term by term. What an inner loop does not change
+goes first, as one term, and leaves the loop. A constant comes last, where it joins the addressing mode.
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from forgeline.codegen.emit.function import Function
+from forgeline.codegen.emit.gather import narrowest, scalar_offsets
 from forgeline.codegen.emit.program import host_address
-from forgeline.codegen.llvm import lanes
 from forgeline.codegen.llvm.syntax import Value, stored_type_name
 from forgeline.ir.expr import ZERO, Expr, Op, constant_of
 from forgeline.ir.types import Type
@@ -75,14 +75,9 @@ def _split_sum(fn: Function, pending: list[tuple[Expr, int]]) -> Index:
 
 def _is_worth_splitting(fn: Function, term: Expr, count: int) -> bool:
     # On a GPU a 64-bit addition is two instructions, so only constants are split off.
-    return any(arg.op is Op.CONST for arg in term.args) or (fn.machine.family != "gpu" and count < _MOST_TERMS)
-
-
-def advance(fn: Function, pointer: Value, element: str, count: Value | int) -> Value:
-    if count == 0:
-        return pointer
-    operand = f"i64 {count}" if isinstance(count, int) else count
-    return fn.reuse(pointer.type, f"getelementptr {element}, {pointer}, {operand}")
+    return any(arg.op is Op.CONST for arg in term.args) or (
+        fn.machine.family != "gpu" and count < _MOST_TERMS and fn.changes_fastest(term)
+    )
 
 
 def first_address(fn: Function, buffer: str, type_: Type, index: Index) -> Value:
@@ -90,12 +85,12 @@ def first_address(fn: Function, buffer: str, type_: Type, index: Index) -> Value
     element = stored_type_name(type_.element)
     pointer = fn.lookup(host_address(buffer))
     terms = [(term, False) for term in index.added] + [(term, True) for term in index.subtracted]
-    for term, is_subtracted in sorted(terms, key=lambda pair: fn.level(pair[0])):
+    for term, is_subtracted in sorted(terms, key=lambda pair: fn.level(fn.value(pair[0]))):
         count = fn.value(term)
         if is_subtracted:
-            count = fn.reuse("i64", f"sub nsw i64 0, {fn.reuse('i64', f'sext {count} to i64').text}")
-        pointer = advance(fn, pointer, element, count)
-    return advance(fn, pointer, element, index.offset)
+            count = fn.pure("i64", f"sub nsw i64 0, {fn.convert('sext', count, 'i64').text}")
+        pointer = fn.offset(pointer, element, count)
+    return fn.offset(pointer, element, index.offset)
 
 
 def scalar_address(fn: Function, buffer: str, type_: Type, index: Expr) -> Value:
@@ -105,11 +100,11 @@ def scalar_address(fn: Function, buffer: str, type_: Type, index: Expr) -> Value
 def lane_addresses(fn: Function, first: Value, type_: Type, index: Index) -> list[Value]:
     element = stored_type_name(type_.element)
     if index.spread is not None:
-        spread = fn.value(index.spread)
-        return [fn.offset(first, element, lanes.extract(fn, spread, lane)) for lane in range(type_.lanes)]
+        spread = narrowest(index.spread)
+        return [fn.offset(first, element, at) for at in scalar_offsets(fn, fn.value(spread), spread.type)]
     if index.step is not None:
-        return [advance(fn, first, element, lane * index.step) for lane in range(type_.lanes)]
+        return [fn.offset(first, element, lane * index.step) for lane in range(type_.lanes)]
     addresses = [first]
     while index.stride is not None and len(addresses) < type_.lanes:
-        addresses.append(advance(fn, addresses[-1], element, fn.value(index.stride)))
+        addresses.append(fn.offset(addresses[-1], element, fn.value(index.stride)))
     return addresses

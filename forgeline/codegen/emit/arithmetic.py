@@ -18,7 +18,7 @@ _COMPARISONS = {
 
 def _binary(fn: Function, instruction: str, expr: Expr) -> Value:
     a, b = expr.args
-    return fn.assign(type_name(expr.type), f"{instruction} {fn.value(a)}, {fn.value(b).text}")
+    return fn.pure(type_name(expr.type), f"{instruction} {fn.value(a)}, {fn.value(b).text}")
 
 
 def _arithmetic(fn: Function, expr: Expr) -> Value:
@@ -26,7 +26,9 @@ def _arithmetic(fn: Function, expr: Expr) -> Value:
     if expr.type.is_float:
         is_strict = expr.data == STRICT or fn.machine.is_strict
         return _binary(fn, f"f{name}" if is_strict else f"f{name} contract nsz", expr)
-    return _binary(fn, f"{name} nsw" if expr.type.is_index else name, expr)
+    # Told that nothing overflows, LLVM takes every sum apart, in time exponential in its terms. Inner loops repay it.
+    cannot_overflow = expr.type.is_index and (fn.machine.family == "gpu" or fn.changes_fastest(expr))
+    return _binary(fn, f"{name} nsw" if cannot_overflow else name, expr)
 
 
 def _compare(fn: Function, expr: Expr) -> Value:
@@ -35,29 +37,29 @@ def _compare(fn: Function, expr: Expr) -> Value:
 
 def _not(fn: Function, expr: Expr) -> Value:
     value = fn.value(expr.args[0])
-    return fn.assign(value.type, f"xor {value}, {literal(expr.type, -1).text}")
+    return fn.pure(value.type, f"xor {value}, {literal(expr.type, -1).text}")
 
 
 def _shift(fn: Function, expr: Expr) -> Value:
     value, count = expr.args
     known, mask = constant_of(count), expr.type.bits - 1
     if known is None:
-        amount = fn.assign(type_name(count.type), f"and {fn.value(count)}, {literal(count.type, mask).text}")
+        amount = fn.pure(type_name(count.type), f"and {fn.value(count)}, {literal(count.type, mask).text}")
     else:
         amount = literal(expr.type, known & mask)
     instruction = "shl" if expr.op is Op.SHL else "ashr" if expr.type.kind == "int" else "lshr"
-    return fn.assign(type_name(expr.type), f"{instruction} {fn.value(value)}, {amount.text}")
+    return fn.pure(type_name(expr.type), f"{instruction} {fn.value(value)}, {amount.text}")
 
 
 def _select(fn: Function, expr: Expr) -> Value:
-    return fn.assign(type_name(expr.type), "select " + ", ".join(str(fn.value(arg)) for arg in expr.args))
+    return fn.pure(type_name(expr.type), "select " + ", ".join(str(fn.value(arg)) for arg in expr.args))
 
 
 def _cast(fn: Function, expr: Expr) -> Value:
     source, to = expr.args[0].type, expr.type
     value, name = fn.value(expr.args[0]), type_name(to)
     if to.is_bool:
-        return fn.assign(name, f"{'fcmp une' if source.is_float else 'icmp ne'} {value}, zeroinitializer")
+        return fn.pure(name, f"{'fcmp une' if source.is_float else 'icmp ne'} {value}, zeroinitializer")
     if source.is_float and to.is_float:
         return fn.convert("fpext" if to.bits > source.bits else "fptrunc", value, name)
     if to.is_float:
@@ -65,7 +67,7 @@ def _cast(fn: Function, expr: Expr) -> Value:
     if not source.is_float:
         return fn.convert("trunc" if to.bits < source.bits else "sext" if source.kind == "int" else "zext", value, name)
     # Out of range, LLVM's result is poison, which would pass through a later clamp and void it.
-    return fn.assign(name, f"freeze {fn.convert('fptosi' if to.kind == 'int' else 'fptoui', value, name)}")
+    return fn.pure(name, f"freeze {fn.convert('fptosi' if to.kind == 'int' else 'fptoui', value, name)}")
 
 
 def _from_half(fn: Function, expr: Expr) -> Value:

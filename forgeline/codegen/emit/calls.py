@@ -35,7 +35,7 @@ def _intrinsic(fn: Function, expr: Expr) -> Value:
     args = [fn.value(arg) for arg in expr.args]
     result = type_name(expr.type)
     if not expr.data.startswith(LIBRARY_CALL):
-        return fn.call(result, expr.data, *args)
+        return fn.call(result, expr.data, *args, is_pure=True)
     name = expr.data.removeprefix(LIBRARY_CALL)
     if fn.machine.family == "gpu":
         name = DEVICE_LIBRARY_PREFIX + name
@@ -43,11 +43,11 @@ def _intrinsic(fn: Function, expr: Expr) -> Value:
     def each_lane(builder: Builder, *vectors: Value) -> Value:
         rows = ([lanes.extract(builder, vector, lane) for vector in vectors] for lane in range(expr.type.lanes))
         element = type_name(expr.type.element)
-        return lanes.pack(builder, [builder.call(element, name, *row, attributes=_PURE) for row in rows])
+        return lanes.pack(builder, [builder.call(element, name, *row, attributes=_PURE, is_pure=True) for row in rows])
 
     if expr.type.lanes == 1 or fn.machine.family == "gpu":
         return each_lane(fn, *args)
-    return call_outlined(fn, name, result, each_lane, *args)
+    return call_outlined(fn, name, result, each_lane, *args, memory="none")
 
 
 def c_arguments(fn: Function, call: Expr) -> list[Value]:
@@ -65,6 +65,7 @@ def call_c(fn: Function, call: Expr, arguments: list[Value]) -> Value:
         raise ForgelineError(f"{fn.program.module.name}: cannot call {name!r}, which is not the name of a C function")
     takes_pointers = any(arg.type is HANDLE for arg in call.args)
     attributes = _PURE if is_pure and not takes_pointers else ""
+    fn.needs_all_passes |= bool(attributes and fn.depth)
     if call.type is HANDLE:
         return as_handle(fn, fn.call("ptr", name, *arguments, attributes=attributes))
     return fn.call(extension(call.type) + type_name(call.type), name, *arguments, attributes=attributes)

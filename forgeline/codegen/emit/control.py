@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from forgeline.codegen.emit.function import Function, Loop, StmtTable
 from forgeline.ir import stmt as s
+from forgeline.ir.visit import all_exprs, walk
 
 
 def _let(fn: Function, stmt: s.Let) -> None:
-    fn.bind(stmt.name, fn.value(stmt.value), fn.level(stmt.value))
+    fn.bind(stmt.name, fn.value(stmt.value))
 
 
 def _evaluate(fn: Function, stmt: s.Evaluate) -> None:
@@ -17,7 +18,9 @@ def _evaluate(fn: Function, stmt: s.Evaluate) -> None:
 def _if(fn: Function, stmt: s.If) -> None:
     then, joined = fn.label("then"), fn.label("joined")
     otherwise = fn.label("otherwise") if stmt.otherwise else joined
-    fn.branch(fn.value(stmt.condition), then, otherwise)
+    condition = fn.value(stmt.condition)
+    fn.needs_all_passes |= fn.is_invariant(condition)
+    fn.branch(condition, then, otherwise)
     fn.start(then)
     fn.block(stmt.then)
     if stmt.otherwise:
@@ -27,9 +30,18 @@ def _if(fn: Function, stmt: s.If) -> None:
     fn.fall_into(joined)
 
 
+def _open_loop(fn: Function, body: s.Block, next_turn: str, done: str) -> None:
+    is_innermost = not any(isinstance(stmt, s.For | s.While) for stmt in walk(body))
+    fn.loops.append(Loop(next_turn, done, len(fn.unwinder.pending), is_innermost))
+    if is_innermost:
+        # What it stores and loads again may be kept in registers.
+        written = {s.written_buffer(stmt) for stmt in walk(body)}
+        fn.needs_all_passes |= any(not written.isdisjoint(expr.reads) for expr in all_exprs(body))
+
+
 def serial_loop(fn: Function, stmt: s.For) -> None:
     with fn.counted_loop(fn.value(stmt.begin), fn.value(stmt.end)) as (counter, next_turn, done), fn.scope():
-        fn.loops.append(Loop(next_turn, done, len(fn.unwinder.pending)))
+        _open_loop(fn, stmt.body, next_turn, done)
         fn.bind(stmt.name, counter)
         fn.block(stmt.body)
         fn.loops.pop()
@@ -38,9 +50,9 @@ def serial_loop(fn: Function, stmt: s.For) -> None:
 def _while(fn: Function, stmt: s.While) -> None:
     test, body, done = fn.label("test"), fn.label("body"), fn.label("done")
     fn.forget_loads()
-    fn.fall_into(test)
-    with fn.scope():
-        fn.loops.append(Loop(test, done, len(fn.unwinder.pending)))
+    with fn.loop(), fn.scope():
+        fn.fall_into(test)
+        _open_loop(fn, stmt.body, test, done)
         fn.branch(fn.value(stmt.condition), body, done)
         fn.start(body)
         fn.block(stmt.body)

@@ -36,11 +36,7 @@ class Loop(NamedTuple):
     next_turn: str
     done: str
     held: int  # How many cleanups were pending at its start.
-
-
-class _Binding(NamedTuple):
-    value: Value
-    level: int  # The depth of the innermost loop in which it changes.
+    is_innermost: bool
 
 
 def _truncate(table: dict[Any, Any], size: int) -> None:
@@ -59,16 +55,15 @@ class Function(Builder):
         self.loops: list[Loop] = []
         self._resolve = resolve
         self._outer: dict[str, Value] = {}
-        self._names: dict[str, _Binding] = {}
-        self._hidden: list[tuple[str, _Binding | None]] = []
+        self._names: dict[str, Value] = {}
+        self._hidden: list[tuple[str, Value | None]] = []
         self._pure: dict[Expr, Value] = {}
         self._loaded: dict[Expr, Value] = {}
         self._loaded_from: dict[frozenset[str], list[Expr]] = {}
-        self._instructions: dict[str, Value] = {}
 
     def find(self, name: str) -> Value | None:
         if name in self._names:
-            return self._names[name].value
+            return self._names[name]
         if name not in self._outer:
             with self.prologue():
                 found = self._resolve(self, name)
@@ -83,26 +78,34 @@ class Function(Builder):
             raise LookupError(f"{name} is not bound in {self.program.module.name}")
         return found
 
-    def bind(self, name: str, value: Value, level: int | None = None) -> None:
+    def bind(self, name: str, value: Value) -> None:
         """Bind a name until the end of the scope."""
         if name in self._names or name in self._outer:
             self._pure = {expr: known for expr, known in self._pure.items() if name not in expr.free}
             self.forget_loads()
         self._hidden.append((name, self._names.get(name)))
-        self._names[name] = _Binding(value, len(self.loops) if level is None else level)
+        self._names[name] = value
 
-    def level(self, expr: Expr) -> int:
-        """The depth of the innermost loop in which the expression may change."""
-        if expr.reads:
-            return len(self.loops)
-        return max((self._names[name].level for name in expr.free if name in self._names), default=0)
+    @property
+    def in_innermost_loop(self) -> bool:
+        return bool(self.loops) and self.loops[-1].is_innermost
+
+    def is_invariant(self, value: Value) -> bool:
+        """Whether this is an innermost loop, and the value is the same in each of its turns."""
+        return self.in_innermost_loop and self.level(value) < self.depth
+
+    def changes_fastest(self, expr: Expr) -> bool:
+        """Whether this is an innermost loop, and the expression may change with each of its turns."""
+        bound = (self._names[name] for name in expr.free if name in self._names)
+        return self.in_innermost_loop and (bool(expr.reads) or not all(map(self.is_invariant, bound)))
 
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Wrap code that does not dominate what follows it, or whose names must not outlast it."""
         pure, hidden = self._pure, len(self._hidden)
-        sizes = [(table, len(table)) for table in (pure, self._loaded, self._instructions)]
-        yield
+        sizes = [(table, len(table)) for table in (pure, self._loaded)]
+        with self.conditional():
+            yield
         self._pure = pure
         for table, size in sizes:
             _truncate(table, size)
@@ -112,12 +115,6 @@ class Function(Builder):
                 del self._names[name]
             else:
                 self._names[name] = previous
-
-    def reuse(self, type_: str, instruction: str) -> Value:
-        """An instruction without effects, emitted unless the same one already dominates this place."""
-        if instruction not in self._instructions:
-            self._instructions[instruction] = self.assign(type_, instruction)
-        return self._instructions[instruction]
 
     def _known(self, expr: Expr) -> Value | None:
         return self._pure.get(expr) or self._loaded.get(expr)

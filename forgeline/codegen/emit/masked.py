@@ -63,7 +63,7 @@ def load(builder: Builder, type_: Type, first: Value, mask: Value, offsets: Valu
     arguments = (first, mask) if offsets is None else (first, mask, offsets)
     if builder.machine.family == "gpu":
         return by_lane(builder, *arguments)
-    return call_outlined(builder, "load_if", stored, by_lane, *arguments)
+    return call_outlined(builder, "load_if", stored, by_lane, *arguments, memory="argmem: read")
 
 
 def store(builder: Builder, type_: Type, value: Value, first: Value, mask: Value, offsets: Value | None) -> None:
@@ -78,4 +78,4 @@ def store(builder: Builder, type_: Type, value: Value, first: Value, mask: Value
     elif offsets is None and _has_instruction(builder.machine, type_):
         builder.call("void", _native_name("store", type_), value, first, i32(type_.bytes), mask)
     else:
-        call_outlined(builder, "store_if", "void", by_lane, *arguments)
+        call_outlined(builder, "store_if", "void", by_lane, *arguments, memory="argmem: write")

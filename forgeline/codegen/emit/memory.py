@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from forgeline.codegen.emit import masked
-from forgeline.codegen.emit.addresses import Index, advance, first_address, lane_addresses, split_index
+from forgeline.codegen.emit import gather, masked
+from forgeline.codegen.emit.addresses import Index, first_address, lane_addresses, split_index
 from forgeline.codegen.emit.calls import as_handle
 from forgeline.codegen.emit.function import ExprTable, Function, OperandTable, StmtTable
 from forgeline.codegen.llvm import lanes
@@ -18,7 +18,7 @@ def to_stored(fn: Function, value: Value, type_: Type) -> Value:
 
 
 def from_stored(fn: Function, value: Value, type_: Type) -> Value:
-    return fn.assign(type_name(type_), f"icmp ne {value}, zeroinitializer") if type_.is_bool else value
+    return fn.pure(type_name(type_), f"icmp ne {value}, zeroinitializer") if type_.is_bool else value
 
 
 def _qualities(fn: Function, buffer: str, type_: Type) -> str:
@@ -28,6 +28,7 @@ def _qualities(fn: Function, buffer: str, type_: Type) -> str:
 
 def _read(fn: Function, buffer: str, type_: Type, pointer: Value) -> Value:
     stored = stored_type_name(type_)
+    fn.needs_all_passes |= fn.is_invariant(pointer)
     return fn.assign(stored, f"load {stored}, {pointer}, {_qualities(fn, buffer, type_)}")
 
 
@@ -44,7 +45,7 @@ def _is_backwards(fn: Function, index: Index) -> bool:
 
 
 def _last_address(fn: Function, first: Value, type_: Type) -> Value:
-    return advance(fn, first, stored_type_name(type_.element), 1 - type_.lanes)
+    return fn.offset(first, stored_type_name(type_.element), 1 - type_.lanes)
 
 
 def _load(fn: Function, expr: Expr) -> Value:
@@ -57,6 +58,8 @@ def _load(fn: Function, expr: Expr) -> Value:
         value = lanes.splat(fn, _read(fn, buffer, type_.element, first), type_.lanes)
     elif _is_backwards(fn, index):
         value = _reversed(fn, _read(fn, buffer, type_, _last_address(fn, first, type_)))
+    elif index.spread is not None and gather.is_clamped_ramp(index.spread) and fn.machine.family != "gpu":
+        value = gather.load_near_edge(fn, type_, first, fn.value(index.spread))
     else:
         addresses = lane_addresses(fn, first, type_, index)
         value = lanes.pack(fn, [_read(fn, buffer, type_.element, address) for address in addresses])

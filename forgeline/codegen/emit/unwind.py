@@ -77,7 +77,8 @@ class Unwinder:
         failed, passed = builder.label("failed"), builder.label("passed")
         builder.branch(condition, failed, passed, is_rare=True)
         builder.start(failed)
-        self.exit(status())
+        with builder.conditional():
+            self.exit(status())
         builder.start(passed)
 
     def check(self, status: Value) -> None:
@@ -106,7 +107,8 @@ class Unwinder:
         for cleanups, label in self._chains.items():
             builder.start(label)
             if cleanups and cleanups[-1].on_unwind is not None:
-                cleanups[-1].on_unwind()
+                with builder.apart():
+                    cleanups[-1].on_unwind()
                 builder.jump(self._chains[cleanups[:-1]])
             else:
                 builder.emit(f"ret {builder.load('i32', self.status)}")
@@ -119,14 +121,14 @@ class Ledger:
         self._builder = builder
         self._zero = Value(element, "zeroinitializer")
         self._free = free
-        self._array = Value("ptr", builder.name())
+        self._array = builder.slot(element)
         self._count = 0
 
     def enter(self, address: Value) -> Action:
         """Returns what emits the code to free it."""
         builder = self._builder
         self._count += 1
-        builder.zeroed_array(self._array, self._zero.type, self._count)
+        builder.resize_zeroed(self._array, self._zero.type, self._count)
         place = builder.offset(self._array, self._zero.type, self._count - 1)
         builder.store(address, place)
 

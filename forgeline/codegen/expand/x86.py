@@ -51,7 +51,8 @@ def _cannot_saturate(instruction: _Instruction, weight: Expr) -> bool:
 
 def _terms(total: Expr) -> list[tuple[Expr, Op]]:
     """The terms of a sum, each with ADD or SUB."""
-    pending, terms = [(total, Op.ADD)], []
+    pending = [(total, Op.ADD)]
+    terms: list[tuple[Expr, Op]] = []
     while pending:
         term, sign = pending.pop()
         if term.op in (Op.ADD, Op.SUB) and len(pending) + len(terms) < _MOST_TERMS:

@@ -8,7 +8,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from forgeline.codegen.machine import Machine
+from forgeline.codegen.llvm.unit import Unit
 
 
 @cache
@@ -38,20 +38,24 @@ def _dispose(module: Any, context: Any) -> None:
 
 
 class Optimized:
-    """A module that has been through LLVM's passes. `library` is bitcode whose functions it may take in."""
+    """A unit that has been through LLVM's passes. `library` is bitcode whose functions it may take in."""
 
-    def __init__(self, text: str, machine: Machine, library: bytes | None = None) -> None:
+    def __init__(self, unit: Unit, library: bytes | None = None) -> None:
+        machine = unit.machine
         self._machine = _target_machine(machine.triple, machine.cpu, machine.features, machine.abi)
         layout = str(self._machine.target_data)
         # A context of its own: names of types and metadata in a shared one would depend on earlier modules.
         self._context = llvm.create_context()
-        self._module = llvm.parse_assembly(f'target datalayout = "{layout}"\n{text}', self._context)
+        self._module = llvm.parse_assembly(f'target datalayout = "{layout}"\n{unit.text()}', self._context)
         weakref.finalize(self, _dispose, self._module, self._context)
         self._module.name = "forgeline"
         self._module.verify()
-        if library is not None:
+        if library is None:
+            self._optimize_functions(unit.need_all_passes)
+        else:
             self._link(library, machine.triple, layout)
-        self._optimize(machine)
+            with self._pass_builder() as builder, builder.getModulePassManager() as passes:
+                passes.run(self._module, builder)
 
     def _link(self, bitcode: bytes, triple: str, layout: str) -> None:
         library = llvm.parse_bitcode(bitcode, self._context)
@@ -65,13 +69,22 @@ class Optimized:
             if not function.is_declaration and function.name not in ours:
                 function.linkage = "internal"
 
-    def _optimize(self, machine: Machine) -> None:
-        # Vectorising and unrolling are the schedule's to ask for.
+    def _pass_builder(self) -> Any:
+        """It serves for one run only. Vectorising and unrolling are the schedule's to ask for."""
         options = llvm.create_pipeline_tuning_options(speed_level=3)
         options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = False
-        options.slp_vectorization = machine.family != "gpu"
-        with llvm.create_pass_builder(self._machine, options) as builder, builder.getModulePassManager() as passes:
+        options.slp_vectorization = False
+        return llvm.create_pass_builder(self._machine, options)
+
+    def _optimize_functions(self, need_all_passes: list[str]) -> None:
+        with self._pass_builder() as builder, llvm.create_new_module_pass_manager() as passes:
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_instruction_combine_pass()
             passes.run(self._module, builder)
+        for name in need_all_passes:
+            with self._pass_builder() as builder, builder.getFunctionPassManager() as passes:
+                passes.run(self._module.get_function(name), builder)
 
     # Making machine code changes a module, so each of these works on a copy.
 

@@ -16,10 +16,14 @@ def shape(vector: Value) -> tuple[int, str]:
     return (int(lanes), element) if vector.type.startswith("<") else (1, vector.type)
 
 
+def numbers(lanes: int) -> Value:
+    return vector_literal("i32", range(lanes))
+
+
 def extract(builder: Builder, vector: Value, lane: int | Value) -> Value:
     lanes, element = shape(vector)
     position = f"i32 {lane}" if isinstance(lane, int) else lane
-    return vector if lanes == 1 else builder.assign(element, f"extractelement {vector}, {position}")
+    return vector if lanes == 1 else builder.pure(element, f"extractelement {vector}, {position}")
 
 
 def pack(builder: Builder, scalars: Sequence[Value], lanes: int | None = None) -> Value:
@@ -28,14 +32,14 @@ def pack(builder: Builder, scalars: Sequence[Value], lanes: int | None = None) -
         return scalars[0]
     vector = Value(f"<{lanes or len(scalars)} x {scalars[0].type}>", "poison")
     for lane, scalar in enumerate(scalars):
-        vector = builder.assign(vector.type, f"insertelement {vector}, {scalar}, i32 {lane}")
+        vector = builder.pure(vector.type, f"insertelement {vector}, {scalar}, i32 {lane}")
     return vector
 
 
 def permute(builder: Builder, first: Value, second: Value | None, picks: Iterable[int | str]) -> Value:
     mask = vector_literal("i32", picks)
     other = second or Value(first.type, "poison")
-    return builder.assign(f"<{shape(mask)[0]} x {shape(first)[1]}>", f"shufflevector {first}, {other}, {mask}")
+    return builder.pure(f"<{shape(mask)[0]} x {shape(first)[1]}>", f"shufflevector {first}, {other}, {mask}")
 
 
 def splat(builder: Builder, scalar: Value, lanes: int) -> Value:
@@ -43,7 +47,7 @@ def splat(builder: Builder, scalar: Value, lanes: int) -> Value:
     if scalar.is_constant:
         return Value(type_, f"splat ({scalar})")
     first = pack(builder, [scalar], lanes)
-    return builder.assign(type_, f"shufflevector {first}, {type_} poison, <{lanes} x i32> zeroinitializer")
+    return builder.pure(type_, f"shufflevector {first}, {type_} poison, <{lanes} x i32> zeroinitializer")
 
 
 def pad(builder: Builder, value: Value, lanes: int) -> Value:

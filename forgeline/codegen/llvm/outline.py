@@ -9,12 +9,22 @@ from forgeline.codegen.llvm.builder import Builder
 from forgeline.codegen.llvm.syntax import Value
 
 
-def call_outlined(caller: Builder, purpose: str, result: str, body: Callable[..., Value | None], *args: Value) -> Value:
-    """Call a helper that `body(builder, *parameters)` emits. Its purpose and types must decide what it does."""
+def call_outlined(
+    caller: Builder,
+    purpose: str,
+    result: str,
+    body: Callable[..., Value | None],
+    *args: Value,
+    memory: str = "readwrite",
+) -> Value:
+    """Call a helper that `body(builder, *parameters)` emits. Its purpose and types must decide what it does.
+
+    `memory` says, in LLVM's words, what it touches.
+    """
     name = re.sub(r"[^\w$]", "", "$".join([purpose, result, *(arg.type for arg in args)]))
     if not caller.unit.defines(name):
         helper = Builder(caller.unit)
         parameters = [Value(arg.type, helper.name()) for arg in args]
         helper.emit(f"ret {body(helper, *parameters) or 'void'}")
-        helper.finish(f"private {result}", name, parameters, "noinline")
-    return caller.call(result, name, *args)
+        helper.finish(f"private {result}", name, parameters, f"noinline willreturn memory({memory})")
+    return caller.call(result, name, *args, is_pure=memory == "none")

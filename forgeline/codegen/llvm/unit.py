@@ -12,6 +12,7 @@ from forgeline.codegen.machine import Machine
 class Unit:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
+        self.need_all_passes: list[str] = []  # Names of functions.
         self._globals: list[str] = []
         self._constants: dict[Value, Value] = {}
         self._declarations: dict[str, str] = {}
@@ -60,8 +61,10 @@ class Unit:
         self.declare(name, f"declare {result} {global_name(name)}()")
         return Value("ptr", global_name(name))
 
-    def define(self, name: str, definition: str) -> None:
+    def define(self, name: str, definition: str, needs_all_passes: bool) -> None:
         self._definitions[name] = definition
+        if needs_all_passes:
+            self.need_all_passes.append(name)
 
     def defines(self, name: str) -> bool:
         return name in self._definitions

@@ -62,7 +62,8 @@ class ArrayBuffer(Buffer):
         reaches = [(extent - 1) * stride for _, extent, stride in shape]
         low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
         super().__init__(name, type_, shape, range(low, high + 1) if array.size else range(0))
-        rising = np.flip(array, [axis for axis, stride in enumerate(array.strides) if stride < 0]) if low else array
+        falling = tuple(axis for axis, stride in enumerate(array.strides) if stride < 0)
+        rising = np.flip(array, falling) if falling else array
         self._flat = np.lib.stride_tricks.as_strided(rising, (len(self.offsets),), (array.itemsize,))
         self._is_written = is_written
         self._is_element = np.zeros(len(self.offsets), bool)

@@ -1,0 +1,64 @@
+"""Where the lanes of a vector are, when they are not side by side."""
+
+from __future__ import annotations
+
+from forgeline.codegen.llvm import lanes
+from forgeline.codegen.llvm.builder import Builder
+from forgeline.codegen.llvm.outline import call_outlined
+from forgeline.codegen.llvm.syntax import Value, stored_type_name, vector_of
+from forgeline.ir.expr import Expr, Op
+from forgeline.ir.types import INT32, Type
+
+_FEWEST_OUTLINED_LANES = 8
+
+
+def narrowest(offsets: Expr) -> Expr:
+    """The same numbers, as they were before being widened."""
+    while offsets.op is Op.CAST and offsets.args[0].type.is_integer and offsets.type.holds(offsets.args[0].type):
+        offsets = offsets.args[0]
+    return offsets
+
+
+def scalar_offsets(builder: Builder, vector: Value, type_: Type) -> list[Value]:
+    """Moving a value out of a vector register is slow, so where it can be, it is done 64 bits at a time."""
+    machine, bits = builder.machine, type_.bits
+    widen, (words, excess) = "sext" if type_.kind == "int" else "zext", divmod(bits * type_.lanes, 64)
+    if machine.family not in ("x86", "arm64") or machine.target.bits < 64 or excess:
+        return [builder.convert(widen, lanes.extract(builder, vector, lane), "i64") for lane in range(type_.lanes)]
+    packed = builder.convert("bitcast", vector, vector_of("i64", words))
+    offsets = []
+    for position in range(words):
+        # Without the freeze, LLVM goes back to taking out each lane.
+        word = builder.pure("i64", f"freeze {lanes.extract(builder, packed, position)}")
+        for shift in range(0, 64, bits):
+            narrow = builder.convert("trunc", builder.pure("i64", f"lshr {word}, {shift}"), f"i{bits}")
+            offsets.append(builder.convert(widen, narrow, "i64"))
+    return offsets
+
+
+def is_clamped_ramp(offsets: Expr) -> bool:
+    """Whether this is a wide access of the kind that a boundary condition makes."""
+    while offsets.op in (Op.MIN, Op.MAX, Op.ADD) and any(arg.op is Op.BROADCAST for arg in offsets.args):
+        offsets = offsets.args[offsets.args[0].op is Op.BROADCAST]
+    return offsets.op is Op.RAMP and offsets.type.lanes >= _FEWEST_OUTLINED_LANES
+
+
+def load_near_edge(caller: Builder, type_: Type, first: Value, offsets: Value) -> Value:
+    """Few turns of a loop meet the edge, but their code would be most of it, so all share one function."""
+    stored, element = stored_type_name(type_), stored_type_name(type_.element)
+
+    def load(builder: Builder, first: Value, offsets: Value) -> Value:
+        start = lanes.extract(builder, offsets, 0)
+        steps = builder.pure(offsets.type, f"sub {offsets}, {lanes.splat(builder, start, type_.lanes).text}")
+        in_place = builder.pure(vector_of("i1", type_.lanes), f"icmp eq {steps}, {lanes.numbers(type_.lanes).text}")
+        dense, scattered = builder.label("dense"), builder.label("scattered")
+        builder.branch(builder.call("i1", f"llvm.vector.reduce.and.v{type_.lanes}i1", in_place), dense, scattered)
+        builder.start(dense)
+        with builder.conditional():
+            address = builder.offset(first, element, start)
+            builder.emit(f"ret {builder.assign(stored, f'load {stored}, {address}, align {type_.bytes}')}")
+        builder.start(scattered)
+        each = scalar_offsets(builder, offsets, INT32.with_lanes(type_.lanes))
+        return lanes.pack(builder, [builder.load(element, builder.offset(first, element, at)) for at in each])
+
+    return call_outlined(caller, "load_near_edge", stored, load, first, offsets, memory="argmem: read")
