@@ -79,9 +79,12 @@ def compile_command(
     """Compile one C or C++ file, for the baseline processor. Later flags win: ours, the platform's, then `copts`."""
     flags = ["-O2", "-g0", f"-ffile-prefix-map={PROJECT_ROOT}=."]
     if platform.target.os == "wasmrt":
-        flags.append("-fvisibility=default")
+        # WASI's C++ library cannot throw.
+        flags += ["-fvisibility=default", *(["-fno-exceptions"] if is_cxx(source) else [])]
     elif platform.target.os != "windows":
         flags += ["-fPIC", "-pthread"]
+    elif platform.uses_zig:
+        flags += ["-Xclang", "-object-file-name="]  # Else the object holds its own absolute path, even under -g0.
     if platform.uses_zig:
         # Optimising makes zig define NDEBUG, which would switch off the assertions of a test.
         flags += ["-UNDEBUG", *_borrowed_headers(platform.target)]

@@ -1,11 +1,13 @@
 """What cannot be run here is checked by its format, its symbols and its instructions."""
 
 import re
+import shutil
 import struct
 
 import pytest
 
 from tests.support.platforms import buildable, program
+from tests.support.project import Project
 
 ELF_AARCH64 = re.compile(rb"\x7fELF\x02\x01.{12}\xb7\x00", re.S)
 MACH_O_ARM64 = re.compile(rb"\xcf\xfa\xed\xfe\x0c\x00\x00\x01")
@@ -80,6 +82,17 @@ def test_macos_programs_libraries_and_extensions_link(sample):
         content = (folder / name).read_bytes()
         assert MACH_O_ARM64.match(content) and content[12] == kind and symbol in content
     assert (folder / "py_filters-0.0.0-cp311-abi3-macosx_13_0_arm64.whl").is_file()
+
+
+def test_cross_builds_give_the_same_bytes_in_a_folder_with_an_odd_name(sample, tmp_path):
+    buildable("macos-arm64")
+    other = Project(tmp_path / "a $b 'é'")
+    shutil.copytree(sample.root, other.root, ignore=shutil.ignore_patterns("build", ".*"), dirs_exist_ok=True)
+    for project in (sample, other):
+        project.scons("--platforms=macos-arm64,wasm32-wasi", "//:filters", "//:smoothing")
+        project.scons("--platforms=windows-x86_64,android-arm64", "//:sdk")
+    expected = sample.outputs()
+    assert [path for path, content in other.outputs().items() if content != expected[path]] == []
 
 
 def test_a_program_for_android_is_skipped_by_a_wildcard_and_refused_by_name(sample):
