@@ -124,7 +124,7 @@ typedef struct fl_rt_thread_t {
     void *shared; /* the launch's dynamic shared memory, aligned to 64 bytes */
 } fl_rt_thread_t;
 
-/* It runs once for each thread, and has 256 KiB of stack. */
+/* It runs once for each thread, with as much stack as a GPU would give it. */
 typedef void (*fl_rt_emulated_kernel_t)(const uint64_t *values, const fl_rt_thread_t *self);
 
 /* Wait for the whole block. Threads that wait at different `site`s, or end while others wait, fail the launch. */

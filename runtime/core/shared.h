@@ -39,6 +39,7 @@ typedef struct {
     void *(*get_stream)(void);
     /* Make this thread's stream wait for what `producer` holds now. */
     int (*wait_for)(void *producer);
+    int (*check)(void);
 } fl_cuda_hooks_t;
 
 extern const fl_cuda_hooks_t *fl_core_cuda_hooks;

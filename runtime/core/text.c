@@ -83,7 +83,9 @@ static number_t number_at(const void *address, int32_t type) {
 }
 
 static void text_add_number(text_t *text, number_t number) {
-    const fl_scalar_t value = number.value;
+    fl_scalar_t value = number.value;
+    /* The sign of a NaN depends on the processor. */
+    if ((number.conversion == 'f' || number.conversion == 'e') && value.f64 != value.f64) value.u64 &= INT64_MAX;
     switch (number.conversion) {
     case 'd': text_add(text, "%lld", (long long)value.i64); break;
     case 'b': text_add(text, "%s", value.u64 ? "true" : "false"); break;

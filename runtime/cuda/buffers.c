@@ -34,12 +34,32 @@ static void forget_device_side(fl_buffer_t *buffer) {
     buffer->flags &= ~(uint64_t)FL_DEVICE_DIRTY;
 }
 
+/* A kernel that touched host memory, or another GPU's, would wreck the context for the whole process. */
+static int check_borrowed(const session_t *session, const fl_buffer_t *buffer, const char *what) {
+    const fl_rt_driver_t *driver = session->driver;
+    const span_t span = span_of(buffer);
+    uint64_t address;
+    int device;
+    /* What a graph allocates has no memory behind it until the graph runs. */
+    if (session->is_capturing || span.begin == span.end) return FL_OK;
+    if (driver->pointer_attribute(&address, CU_POINTER_AS_SEEN_HERE, buffer->device) == CU_SUCCESS) return FL_OK;
+    if (driver->pointer_attribute(&device, CU_POINTER_DEVICE, buffer->device) != CU_SUCCESS) {
+        return fl_core_fail(session->function, FL_ERROR_INCOMPATIBLE_DEVICE,
+                            "Buffer %s was given as CUDA memory, but its address is not in any", what);
+    }
+    if (device == session->context->device) return FL_OK;
+    return fl_core_fail(session->function, FL_ERROR_INCOMPATIBLE_DEVICE,
+                        "Buffer %s is on GPU %d, but this thread uses GPU %d. Set the device before the call.", what,
+                        device, session->context->device);
+}
+
 /* Make the session free to use the buffer's device memory. Memory of another context, device or runtime is given up,
  * and its contents come by way of the host. */
 static int claim_device_side(const session_t *session, fl_buffer_t *buffer, const char *what,
                              const struct halide_device_interface_t *interface) {
     const owner_t *owner = owner_of(buffer);
-    if (!buffer->device || !buffer->device_interface || (owner && !owner->driver)) return FL_OK;
+    if (!buffer->device) return FL_OK;
+    if (!buffer->device_interface || (owner && !owner->driver)) return check_borrowed(session, buffer, what);
     device_block_t *block = buffer->device_interface == interface ? block_in(session->context, buffer->device) : NULL;
     if (block) return adopt_block(session, block);
     if (!owner || !buffer->host) {

@@ -27,7 +27,6 @@ fl_rt_call_t *fl_rt_device_begin(fl_rt_module_t *module, int32_t *status) {
     call->lock = 0;
     call->batch.module = module;
     call->batch.loaded = loaded;
-    call->batch.launch_count = 0;
     call->batch.word_count = 0;
     return call;
 }

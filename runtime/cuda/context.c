@@ -6,7 +6,7 @@ typedef struct context_t {
     const fl_rt_driver_t *driver;
     void *handle;
     unsigned long long id;
-    int capability, most_shared_bytes;
+    int device, capability, most_shared_bytes;
     uint32_t *fault; /* in host memory that kernels can write, so that reading it costs nothing */
     uint64_t fault_on_device;
     lock_t pool_lock;
@@ -73,6 +73,7 @@ static int describe_context(const session_t *session, context_t *context) {
     if (!result) result = driver->host_to_device_address(&context->fault_on_device, fault, 0);
     restore_capture_rules(session, mode);
     if (result) return result;
+    context->device = device;
     context->capability = major * 10 + minor;
     context->fault = fault;
     *context->fault = 0;

@@ -23,6 +23,7 @@ enum {
 enum { CU_DEVICE_MAJOR = 75, CU_DEVICE_MINOR = 76, CU_DEVICE_MOST_SHARED_BYTES = 97 };
 enum { CU_FUNCTION_DYNAMIC_SHARED_BYTES = 8 };
 enum { CU_HOST_MEMORY_MAPPED = 2, CU_STREAM_NON_BLOCKING = 1, CU_EVENT_UNTIMED = 2, CU_CAPTURE_RELAXED = 2 };
+enum { CU_POINTER_AS_SEEN_HERE = 3, CU_POINTER_DEVICE = 9 };
 enum { CU_MEMORY_HOST = 1, CU_MEMORY_DEVICE = 2 };
 
 /* The limits of every GPU that CUDA supports. */
@@ -70,6 +71,7 @@ typedef struct { /* CUDA_MEMCPY2D */
     X(release_on_stream, cuMemFreeAsync, (uint64_t memory, void *stream))                                              \
     X(allocate_host, cuMemHostAlloc, (void **memory, size_t bytes, unsigned flags))                                    \
     X(host_to_device_address, cuMemHostGetDevicePointer_v2, (uint64_t *address, void *memory, unsigned flags))         \
+    X(pointer_attribute, cuPointerGetAttribute, (void *value, int attribute, uint64_t address))                        \
     X(upload, cuMemcpyHtoDAsync_v2, (uint64_t to, const void *from, size_t bytes, void *stream))                       \
     X(download, cuMemcpyDtoHAsync_v2, (void *to, uint64_t from, size_t bytes, void *stream))                           \
     X(copy_2d, cuMemcpy2DAsync_v2, (const cu_copy_2d_t *copy, void *stream))                                           \

@@ -2,12 +2,12 @@
  *
  * Each launch costs the CPU microseconds and leaves a gap on the GPU. So a call's launches are written down, and when
  * the very same series, with the same arguments, has come several times, it is recorded as a graph and replayed.
+ * That pays even for a single kernel.
  */
 
 enum {
     BATCH_WORDS = 4096,
     MAX_KERNEL_VALUES = 511, /* with the fault flag, 4 KiB of parameters */
-    FEWEST_LAUNCHES_TO_REPLAY = 2,
     USES_BEFORE_REPLAY = 3
 };
 
@@ -22,7 +22,6 @@ typedef struct {
 typedef struct {
     const fl_rt_module_t *module;
     loaded_t *loaded;
-    int launch_count;
     size_t word_count;
     uint64_t words[BATCH_WORDS];
 } batch_t;
@@ -88,11 +87,10 @@ static int try_to_replay(const session_t *session, batch_t *batch, int *result) 
 }
 
 static int enqueue_batch(const session_t *session, batch_t *batch) {
+    if (!batch->word_count) return FL_OK;
     int result = CU_SUCCESS;
-    const int is_worth_replaying = batch->launch_count >= FEWEST_LAUNCHES_TO_REPLAY && !session->is_capturing;
-    if (!is_worth_replaying || !try_to_replay(session, batch, &result))
-        result = launch_each(session, batch, session->stream);
-    batch->launch_count = 0;
+    const int is_replayed = !session->is_capturing && try_to_replay(session, batch, &result);
+    if (!is_replayed) result = launch_each(session, batch, session->stream);
     batch->word_count = 0;
     return checked(session, result, FL_ERROR_DEVICE_RUN_FAILED, "run a kernel");
 }
@@ -134,6 +132,5 @@ static int add_launch(const session_t *session, batch_t *batch, int32_t index, c
     memcpy(record, &launch, sizeof launch);
     for (int32_t i = 0; i < kernel->value_count; i++) record[LAUNCH_WORDS + (size_t)i] = values[i];
     batch->word_count += words;
-    batch->launch_count++;
     return FL_OK;
 }

@@ -1,6 +1,7 @@
 /* Stacks that take turns on one thread. A GPU thread that waits for others is parked on its own. */
 
-enum { FIBER_STACK_BYTES = 256 << 10 };
+/* A GPU gives a thread up to 512 KiB. Only the pages that are used take memory. */
+enum { FIBER_STACK_BYTES = 640 << 10 };
 
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)

@@ -66,6 +66,13 @@ static int emulate_host_to_device_address(uint64_t *address, void *memory, unsig
     return CU_SUCCESS;
 }
 
+/* Kernels can reach any address, which lets a test pass an ordinary array as device memory. */
+static int emulate_pointer_attribute(void *value, int attribute, uint64_t address) {
+    if (attribute != CU_POINTER_AS_SEEN_HERE) return CU_ERROR_INVALID_VALUE;
+    memcpy(value, &address, sizeof address);
+    return CU_SUCCESS;
+}
+
 /* NULL if the rows are not all inside one allocation of the device. */
 static char *rows_of(const cu_copy_side_t *side, const cu_copy_2d_t *copy) {
     if (side->pitch < copy->row_bytes) return NULL;

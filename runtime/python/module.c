@@ -77,8 +77,24 @@ static PyObject *create_error_type(const char *module_name) {
     return type;
 }
 
-static int add_members(PyObject *module, PyObject *error_type, const struct fl_py_export *exports) {
-    int status = py.PyModule_AddObjectRef(module, "Error", error_type);
+static int cuda_check(void **argv) {
+    (void)argv;
+    return fl_core_cuda_hooks ? fl_core_cuda_hooks->check() : FL_OK;
+}
+
+static const fl_metadata_t *cuda_check_metadata(void) {
+    static const fl_metadata_t METADATA = {FL_METADATA_VERSION, 0, NULL, "cuda_check", ""};
+    return &METADATA;
+}
+
+static const struct fl_py_export OWN_EXPORTS[] = {
+    {"cuda_check", cuda_check, cuda_check_metadata,
+     "cuda_check(*, stream=None)\n--\n\nWait for the stream, and raise if a kernel found a fault."},
+    {NULL, NULL, NULL, NULL},
+};
+
+static int add_functions(PyObject *module, PyObject *error_type, const struct fl_py_export *exports) {
+    int status = 0;
     for (const struct fl_py_export *exported = exports; exported->name && status == 0; exported++) {
         PyObject *function = fl_py_create_function(exported, error_type, NULL, 0);
         status = py.PyModule_AddObjectRef(module, exported->name, function);
@@ -95,7 +111,9 @@ void *fl_py_create_module(const char *name, const struct fl_py_export *exports) 
     *definition = (PyModuleDef){.head = {1, NULL}, .name = name, .state_bytes = -1};
     PyObject *module = py.PyModule_Create2(definition, PYTHON_ABI_VERSION);
     PyObject *error_type = module ? create_error_type(name) : NULL;
-    const int is_complete = error_type && add_members(module, error_type, exports);
+    const int is_complete = error_type && py.PyModule_AddObjectRef(module, "Error", error_type) == 0 &&
+                            add_functions(module, error_type, OWN_EXPORTS) &&
+                            add_functions(module, error_type, exports);
     py.Py_DecRef(error_type);
     if (is_complete) return module;
     py.Py_DecRef(module);

@@ -35,6 +35,17 @@ static inline void system_nap(void) {
     usleep(100);
 }
 
+/* In a container, threads beyond its share of the CPUs would only spend that share on waiting. */
+static inline int within_cpu_quota(int count) {
+    char line[64], *rest = NULL;
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "r");
+    if (!file) return count;
+    const long quota = fgets(line, sizeof line, file) ? strtol(line, &rest, 10) : 0;
+    const long period = quota > 0 ? strtol(rest, NULL, 10) : 0;
+    fclose(file);
+    return period > 0 && (quota - 1) / period < count ? (int)((quota - 1) / period) + 1 : count;
+}
+
 static inline int system_cpu_count(void) {
     int count = 0;
 #ifdef __APPLE__
@@ -42,10 +53,11 @@ static inline int system_cpu_count(void) {
     sysctlbyname("hw.activecpu", &count, &size, NULL, 0);
 #else
     unsigned long allowed[128] = {0};
-    sched_getaffinity(getpid(), sizeof allowed, (void *)allowed);
+    sched_getaffinity(0, sizeof allowed, (void *)allowed);
     for (size_t word = 0; word < sizeof allowed / sizeof allowed[0]; word++) {
         count += __builtin_popcountl(allowed[word]);
     }
+    count = within_cpu_quota(count);
 #endif
     return count > 0 ? count : 1;
 }

@@ -104,7 +104,7 @@ def test_a_stub_is_python_and_keeps_the_documentation_as_text():
     [
         ("my-filters", ["f"], "'my-filters' cannot be a name"),
         ("m", ["def"], "'def'"),
-        ("m", ["f", "f"], "two functions"),
+        ("m", ["f", "f"], "two members"),
     ],
 )
 def test_an_extension_needs_names_that_python_can_use(module, names, message):

@@ -143,6 +143,8 @@ def test_16_bit_floats_are_rounded(type_, rounded):
         (lambda b: b[0], ValueError, "Incorrect number of dimensions"),
         (lambda b: b.fill(2**31), RuntimeError, "Unable to cast 2147483648 to int32"),
         (lambda b: b.fill(1.5), RuntimeError, "Unable to cast 1.5"),
+        (lambda b: b.__setitem__((0, 0, 0), 2**31), RuntimeError, "Unable to cast"),
+        (lambda b: b.__setitem__((0, 0, -1), 1), IndexError, "index -1 is out of bounds"),
         (lambda b: b.fill("1"), TypeError, "must be a number"),
         (lambda b: b.__setitem__((fl.Var(), 0, 0), 1), TypeError, "made of ints"),
         (lambda b: b.crop([(0, 5), (2, 3)]), IndexError, r"\[2, 5\) is out of bounds for axis 1"),
@@ -165,6 +167,7 @@ def test_16_bit_floats_are_rounded(type_, rounded):
 )
 def test_misuse_is_refused_at_the_users_line_and_changes_nothing(action, kind, message):
     buffer = fl.Buffer(numbers())
+    assert buffer[1, 0, 0] == 1
     with pytest.raises(kind, match=message) as caught:
         action(buffer)
     assert caught.value.site.file == __file__

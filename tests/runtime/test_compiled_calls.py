@@ -14,7 +14,7 @@ import pytest
 
 import forgeline as fl
 from forgeline.contract.host import host_target
-from tests.support.c_runtime import compile_in, halide_include
+from tests.support.c_runtime import compile_in, halide_include, import_extension
 
 x, y = fl.Var("x"), fl.Var("y")
 EMULATED = "host-cuda_emulated"
@@ -182,17 +182,44 @@ def test_a_program_calls_with_our_helpers_or_with_halides_buffers(tmp_path, targ
     assert subprocess.run(tmp_path / "main", capture_output=True).returncode == 0
 
 
+class ClaimsToBeOnDevice:
+    """The emulated device's kernels can reach any address. A GPU's cannot."""
+
+    def __init__(self, array, stream=None):
+        self.__cuda_array_interface__ = array.__array_interface__ | {"stream": stream}
+
+
+@pytest.mark.parametrize("target", [EMULATED, ON_GPU])
+def test_an_extension_takes_buffers_of_the_jit_and_raises_the_faults_of_kernels(tmp_path, target):
+    source, result = fl.ImageParam(fl.Float(32), 1, "source"), fl.Func("result")
+    result[x] = fl.require(source[x] >= 0, source[x] + 1, "negative")
+    result.gpu_tile(x, fl.Var("xi"), 4)
+    files = {fl.OutputFileType.python_extension: "module.c", fl.OutputFileType.object: "code.o"}
+    paths = {kind: str(tmp_path / name) for kind, name in files.items()}
+    result.compile_to(paths, [source], "checked", fl.Target(f"{target}-no_runtime"))
+    extension = import_extension(
+        tmp_path, "checked", host_target().with_features(target.removeprefix("host-")), *files.values()
+    )
+
+    given, written = fl.Buffer(np.arange(4, dtype=np.float32)), np.zeros(4, np.float32)
+    given.copy_to_device(fl.Target(target))
+    extension.checked(given, written)
+    assert written.tolist() == [1, 2, 3, 4]
+    given[2] = -1
+    with pytest.raises(extension.Error, match="A GPU kernel found a fault"):
+        extension.checked(given, written)
+    extension.cuda_check()
+    if target == EMULATED:
+        extension.checked(given, ClaimsToBeOnDevice(written))
+        with pytest.raises(extension.Error, match="A GPU kernel found a fault"):
+            extension.cuda_check(stream=5)
+
+
 def test_device_arrays_are_used_where_they_are():
-    class OnEmulatedDevice:
-        """The emulated device's kernels can reach any address."""
-
-        def __init__(self, array, stream=None):
-            self.__cuda_array_interface__ = array.__array_interface__ | {"stream": stream}
-
     function, (source, expected) = compiled(EMULATED), example()
     for streams in [(None, None), (7, 9)]:
         result = np.zeros((20, 40), np.float32)[:, :30]
-        function(OnEmulatedDevice(source, streams[0]), OnEmulatedDevice(result), stream=streams[1])
+        function(ClaimsToBeOnDevice(source, streams[0]), ClaimsToBeOnDevice(result), stream=streams[1])
         assert np.array_equal(result, expected)
 
 
@@ -210,6 +237,8 @@ class TestWithOtherLibraries:
             assert np.array_equal(result.cpu().numpy(), expected)
         with pytest.raises(fl.HalideError, match="source is only in device memory"):
             compiled("host")(torch.tensor(source).cuda(), expected)
+        with pytest.raises(fl.HalideError, match="source was given as CUDA memory"):
+            function(ClaimsToBeOnDevice(source), expected)
 
     def test_work_is_ordered_on_the_stream_that_is_given(self, torch):
         class OnlyDLPack:

@@ -13,6 +13,9 @@ from forgeline.lang.buffer.shape import Shape, refuse
 from forgeline.lang.buffer.storage import Storage
 from forgeline.lang.sites import WrongIndexError, fail, user_site
 
+# What a memoryview raises for a key or a value that it cannot take.
+_NOT_PLAIN = (TypeError, ValueError, IndexError, OverflowError, NotImplementedError)
+
 
 def as_coordinates(key: Any) -> list[int] | None:
     """The key as integers, or None if it holds something else, such as an Expr."""
@@ -20,6 +23,28 @@ def as_coordinates(key: Any) -> list[int] | None:
         return list(map(operator.index, key)) if isinstance(key, tuple | list) else [operator.index(key)]
     except TypeError:
         return None
+
+
+def try_load(storage: Storage, key: Any) -> Any:
+    """The element, or None if the key needs the general path. Programs read whole images this way, a pixel a time."""
+    memory = storage.plain_memory()
+    try:
+        value = None if memory is None else memory[key]
+        return value if value is not None and (min(key) if type(key) is tuple else key) >= 0 else None
+    except _NOT_PLAIN:
+        return None
+
+
+def try_store(storage: Storage, key: Any, value: Any) -> bool:
+    memory = storage.plain_memory()
+    if memory is None or type(value) not in (int, float) or try_load(storage, key) is None:
+        return False
+    try:
+        memory[key] = value
+    except _NOT_PLAIN:
+        return False
+    storage.descriptor.flags |= HOST_DIRTY
+    return True
 
 
 def load(storage: Storage, coordinates: Sequence[int]) -> Any:

@@ -96,6 +96,9 @@ class Buffer(BufferExporter):
         return self.copy()
 
     def __getitem__(self, key: Any) -> Any:
+        value = access.try_load(self._storage, key)
+        if value is not None:
+            return value
         coordinates = access.as_coordinates(key)
         if coordinates is not None:
             return access.load(self._storage, coordinates)
@@ -104,6 +107,8 @@ class Buffer(BufferExporter):
         return index_buffer(self, key)
 
     def __setitem__(self, key: Any, value: object) -> None:
+        if access.try_store(self._storage, key, value):
+            return
         coordinates = access.as_coordinates(key)
         if coordinates is None:
             wrong_type("the place to store at in a Buffer", "made of ints (only a Func can be defined over Vars)", key)
@@ -132,11 +137,11 @@ class Buffer(BufferExporter):
         return int(self._storage.descriptor.dimensions)
 
     def dim(self, dimension: int) -> BufferDimension:
-        return BufferDimension(self._shape[shape.axis(dimension, self.dimensions())])
+        return BufferDimension(self._dim_or_unit(shape.axis(dimension, self.dimensions())))
 
     def _dim_or_unit(self, dimension: int) -> Dim:
-        dims = self._shape
-        return dims[dimension] if dimension < len(dims) else Dim(0, 1, 0)
+        descriptor = self._storage.descriptor
+        return descriptor.dim_at(dimension) if dimension < descriptor.dimensions else Dim(0, 1, 0)
 
     def width(self) -> int:
         return self._dim_or_unit(0).extent

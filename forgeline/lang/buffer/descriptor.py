@@ -58,9 +58,13 @@ class Descriptor(ctypes.Structure):
         if self.device:
             self.device_interface.contents.device_free(None, ctypes.addressof(self))
 
+    def dim_at(self, dimension: int) -> Dim:
+        dim = self.dim_storage[dimension]
+        return Dim(dim.min, dim.extent, dim.stride)
+
     @property
     def shape(self) -> Shape:
-        return tuple(Dim(dim.min, dim.extent, dim.stride) for dim in self.dim_storage[: self.dimensions])
+        return tuple(map(self.dim_at, range(self.dimensions)))
 
     @shape.setter
     def shape(self, shape: Shape) -> None:

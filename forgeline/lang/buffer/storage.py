@@ -28,6 +28,7 @@ class _Memory:
 class Storage:
     def __init__(self, type_: Type, dims: Shape, host: int | None = None, owner: object = None) -> None:
         self._view: tuple[NDArray[Any], Shape] | None = None
+        self._plain: memoryview | None = None
         self.type = type_
         self.dtype = elements.dtype_of(type_)
         self.descriptor = Descriptor(type_code=int(type_.code()), type_bits=type_.bits(), type_lanes=1)
@@ -79,7 +80,7 @@ class Storage:
     def reshape(self, dims: Shape) -> None:
         """Give the same elements other coordinates."""
         self.descriptor.shape = shape.checked(dims)
-        self._view = None
+        self._view = self._plain = None
 
     def narrow(self, dims: Shape, offset: int) -> None:
         """Keep only some of the elements. Device memory is laid out for all of them, so it is given up."""
@@ -97,8 +98,14 @@ class Storage:
         """The current elements, with dimension 0 as the first axis, and their shape."""
         self.update_host()
         if self._view is None:
-            self._view = self._make_view()
+            array, dims = self._view = self._make_view()
+            if not self.type.is_bfloat() and not any(dim.min for dim in dims):
+                self._plain = array.data
         return self._view
+
+    def plain_memory(self) -> memoryview | None:
+        """The elements as `view` last gave them, if they are current, start at 0 and are plain Python numbers."""
+        return None if self.descriptor.flags & DEVICE_DIRTY else self._plain
 
     def _make_view(self) -> tuple[NDArray[Any], Shape]:
         if not self.descriptor.host:
@@ -116,4 +123,4 @@ class Storage:
     def _set_host(self, host: int | None, owner: object) -> None:
         self.descriptor.host = host
         self._owner = owner
-        self._view = None
+        self._view = self._plain = None

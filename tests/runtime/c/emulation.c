@@ -58,7 +58,7 @@ TEST(a_divergent_barrier_fails_the_launch_and_the_device_goes_on) {
     CHECK(launch_body(sum_over_warp) == FL_OK && results[1][0] == 496);
 }
 
-static fl_rt_driver_t counting_driver;
+static fl_rt_driver_t changed_driver;
 static int replays;
 
 static int count_replay(void *replay, void *stream) {
@@ -66,20 +66,38 @@ static int count_replay(void *replay, void *stream) {
     return fl_rt_emulated_driver()->replay_launch(replay, stream);
 }
 
-static const fl_rt_driver_t *get_counting_driver(void) {
-    return &counting_driver;
+static const fl_rt_driver_t *get_changed_driver(void) {
+    return &changed_driver;
 }
 
 TEST(a_series_of_launches_is_replayed_from_its_third_time) {
-    counting_driver = *fl_rt_emulated_driver();
-    counting_driver.replay_launch = count_replay;
-    test_module.driver = get_counting_driver;
+    changed_driver = *fl_rt_emulated_driver();
+    changed_driver.replay_launch = count_replay;
+    test_module.driver = get_changed_driver;
     uint32_t given = 1, received = 0;
     fl_buffer_t *input = fl_buffer_wrap_1d(&given, FL_UINT32, 1), *output = fl_buffer_wrap_1d(&received, FL_UINT32, 1);
     for (int call = 0; call < 10; call++) CHECK(add_three(input, output) == FL_OK);
     CHECK(replays >= 7 && replays <= 8 && fl_buffer_copy_to_host(output) == FL_OK && received == 4);
     fl_buffer_free(input);
     fl_buffer_free(output);
+}
+
+static int find_on_second_gpu(void *value, int attribute, uint64_t address) {
+    if (attribute != CU_POINTER_DEVICE || address != 4096) return CU_ERROR_INVALID_VALUE;
+    *(int *)value = 1;
+    return CU_SUCCESS;
+}
+
+TEST(memory_that_the_gpu_cannot_reach_is_refused_before_any_launch) {
+    changed_driver = *fl_rt_emulated_driver();
+    changed_driver.pointer_attribute = find_on_second_gpu;
+    test_module.driver = get_changed_driver;
+    fl_buffer_t *buffer = fl_buffer_wrap_cuda((void *)4096, FL_UINT32, 1, (int32_t[]){1});
+    CHECK_ERROR(add_three(buffer, buffer), FL_ERROR_INCOMPATIBLE_DEVICE,
+                "input is on GPU 1, but this thread uses GPU 0");
+    fl_buffer_attach_cuda(buffer, &replays);
+    CHECK_ERROR(add_three(buffer, buffer), FL_ERROR_INCOMPATIBLE_DEVICE, "input was given as CUDA memory");
+    fl_buffer_free(buffer);
 }
 
 TEST(without_a_driver_a_cuda_function_says_so) {
