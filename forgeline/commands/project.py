@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.host import host_target
+from forgeline.contract.target import Target
 
 if TYPE_CHECKING:
     from forgeline.lang.definition import Definition
@@ -48,11 +50,13 @@ def ask(query: str, platforms: str, params: Sequence[str] = ()) -> dict[str, Any
 
 
 def definition_of(label: str, platform: str = "host", params: Sequence[str] = ()) -> Definition:
-    """Evaluate one library as the build would, with `name=value` words on top. Gives its best variant."""
+    """Evaluate one library as the build would, with `name=value` words on top. Gives the best variant for here."""
     from forgeline.lang.definition import Definition
 
     libraries = ask(f"params({label})", platform, [f"{label}:{param}" for param in params])["libraries"]
     if len({library["label"] for library in libraries}) != 1:
         raise ForgelineError(f"{label} does not name one library; give a label such as //imaging:blur")
-    definition = find_root() / libraries[0]["definition"]
+    here = host_target().cpu_features
+    best = next((each for each in libraries if Target.parse(each["target"]).cpu_features <= here), libraries[-1])
+    definition = find_root() / best["definition"]
     return Definition.loads(definition.read_bytes().decode(), definition.with_suffix(".sites").read_bytes().decode())

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ from forgeline.contract.signature import Argument
 
 # For a buffer of which nothing is known: a colour image, and one element along further dimensions.
 _DEFAULT_EXTENTS = (1024, 1024, 3)
+_MOST_GROWTH = 16
 
 
 class Span(NamedTuple):
@@ -25,22 +28,21 @@ Query = Callable[[Regions], Regions]  # Offers these regions with no memory, and
 
 
 def choose_regions(buffers: Sequence[Argument], given: Mapping[str, Sequence[int]], query: Query) -> Regions:
-    """`given` has the extents that files or the user fix. Other outputs shrink until those inputs cover their needs."""
+    """`given` has the extents that files or the user fix. Other outputs get the most that those inputs cover."""
     fixed = {name: tuple(Span(0, extent) for extent in extents) for name, extents in given.items()}
     model = next((buffer for buffer in buffers if buffer.name in fixed), None)
     regions = {buffer.name: fixed.get(buffer.name) or _guess(buffer, model, fixed) for buffer in buffers}
     inputs = {buffer.name: fixed[buffer.name] for buffer in buffers if buffer.name in fixed and buffer.role != "output"}
     free_outputs = [buffer.name for buffer in buffers if buffer.is_written and buffer.name not in fixed]
 
-    # All outputs shrink together, since one that stayed large would hide the effect of the others.
     for dimension in range(max((len(regions[name]) for name in free_outputs), default=0) if inputs else 0):
         outputs = [name for name in free_outputs if dimension < len(regions[name])]
-        for from_start in (True, False):
-            regions = _Trimming(regions, outputs, dimension, from_start).least_that_helps(inputs, query)
+        for at_start in (False, True):
+            regions = _Fitting(inputs, query, dimension, at_start).fit(regions, outputs)
 
     needed = query(regions)
     for name, region in inputs.items():
-        if _overhang(needed[name], region, True) or _overhang(needed[name], region, False):
+        if any(_overhangs(needed, {name: region})):
             raise ForgelineError(
                 f"{name} covers {describe(region)}, but the function reads {describe(needed[name])}; "
                 "give a larger input, or set a smaller output with --size"
@@ -75,41 +77,48 @@ def _estimate(buffer: Argument, dimension: int) -> Span | None:
     return Span(*estimate) if estimate and estimate[1] > 0 else None
 
 
-class _Trimming(NamedTuple):
-    """Cutting one end of one dimension off the outputs."""
+class _Fitting(NamedTuple):
+    """Moving one end of one dimension of the outputs to where the inputs run out."""
 
-    regions: Regions
-    outputs: Sequence[str]
+    inputs: Regions
+    query: Query
     dimension: int
-    from_start: bool
+    at_start: bool
 
-    def least_that_helps(self, inputs: Regions, query: Query) -> Regions:
-        def overhang(amount: int) -> int:
-            needed = query(self._by(amount))
-            return sum(_overhang(needed[name], region, self.from_start) for name, region in inputs.items())
+    def fit(self, regions: Regions, outputs: Sequence[str]) -> Regions:
+        # Each is tried with the others at their smallest, since a large one would hide its effect.
+        smallest = regions | {name: self._resized(regions[name], 1) for name in outputs}
+        return regions | {name: self._largest(name, regions[name], smallest) for name in outputs}
 
-        if not overhang(0):
-            return self.regions
-        amounts = range(max(1, *(self.regions[name][self.dimension].extent for name in self.outputs)))
-        least = overhang(amounts[-1])
-        return self._by(bisect.bisect_left(amounts, True, key=lambda amount: overhang(amount) <= least))
+    def _largest(self, name: str, guess: Region, smallest: Regions) -> Region:
+        unavoidable = _overhangs(self.query(smallest), self.inputs)
 
-    def _by(self, amount: int) -> Regions:
-        trimmed = dict(self.regions)
-        for name in self.outputs:
-            spans = list(trimmed[name])
-            first, extent, _ = spans[self.dimension]
-            cut = min(amount, extent - 1)
-            spans[self.dimension] = Span(first + cut if self.from_start else first, extent - cut)
-            trimmed[name] = tuple(spans)
-        return trimmed
+        def overruns(extent: int) -> bool:
+            overhangs = _overhangs(self.query(smallest | {name: self._resized(guess, extent)}), self.inputs)
+            return any(map(operator.gt, overhangs, unavoidable))
+
+        limit = guess[self.dimension].extent
+        if not self.at_start and not overruns(limit):
+            # Under a boundary condition no size overruns, and the guess stands. So it does if a larger is refused.
+            ample = _MOST_GROWTH * max([limit, *(span.extent for region in self.inputs.values() for span in region)])
+            with contextlib.suppress(ForgelineError):
+                limit = ample if overruns(ample) else limit
+        return self._resized(guess, bisect.bisect_left(range(1, limit + 1), True, key=overruns))
+
+    def _resized(self, region: Region, extent: int) -> Region:
+        old = region[self.dimension]
+        new = Span(old.min + old.extent - extent if self.at_start else old.min, extent)
+        return (*region[: self.dimension], new, *region[self.dimension + 1 :])
 
 
-def _overhang(needed: Region, present: Region, at_start: bool) -> int:
-    return sum(
-        max(0, have.min - need.min if at_start else need.min + need.extent - have.min - have.extent)
-        for need, have in zip(needed, present, strict=True)
-    )
+def _overhangs(needed: Regions, present: Regions) -> list[int]:
+    """How far the needs reach past each end of each dimension of each present region."""
+    return [
+        max(0, overhang)
+        for name, region in present.items()
+        for need, have in zip(needed[name], region, strict=True)
+        for overhang in (have.min - need.min, need.min + need.extent - have.min - have.extent)
+    ]
 
 
 def _with_layout(region: Region, proposed: Region) -> Region:

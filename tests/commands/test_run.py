@@ -26,6 +26,18 @@ GENERATORS = """
             self.output[x, y] = (self.input[x + self.reach, 2 * y] - self.input[x - self.reach, 2 * y]) * self.gain
 
 
+    @fl.generator(name="turn")
+    class Turn:
+        input = fl.InputBuffer(fl.Float(32), 2)
+        turned = fl.OutputBuffer(fl.Float(32), 2)
+        doubled = fl.OutputBuffer(fl.Float(32), 2)
+
+        def generate(self):
+            self.turned[x, y] = self.input[self.input.width() - 1 - y, x]
+            self.doubled[x, y] = self.input[x // 2 - 1, y]
+            self.doubled.vectorize(x, 8)
+
+
     @fl.generator(name="invert")
     class Invert:
         input = fl.InputBuffer(fl.UInt(8), 3)
@@ -64,6 +76,12 @@ def test_the_output_is_the_largest_that_the_input_covers_with_a_param_for_this_r
     np.testing.assert_array_equal(np.load(project / "a/out.npy"), (GREY[::2, 6:] - GREY[::2, :-6]) * 2)
     assert "output: float32 24x10 from (3, 0), out.npy" in report
     assert re.search(r"time: median [\d.e-]+ ms", report)
+
+
+def test_outputs_grow_where_the_input_covers_more_than_its_own_shape(project):
+    run(project, "//a:turn input=grey.npy turned=turned.npy doubled=doubled.npy")
+    np.testing.assert_array_equal(np.load(project / "a/turned.npy"), np.rot90(GREY))
+    np.testing.assert_array_equal(np.load(project / "a/doubled.npy"), GREY.repeat(2, axis=1))
 
 
 def test_a_picture_is_laid_out_as_the_function_asks_and_a_histogram_keeps_its_size(project):

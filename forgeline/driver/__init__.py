@@ -1,0 +1,1 @@
+"""The steps from the Python of a user to files: discover, evaluate, compile and archive."""
