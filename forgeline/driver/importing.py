@@ -25,21 +25,6 @@ from forgeline.driver.tracking import Tracker
 _PRELOADED = ("forgeline", "llvmlite", "numpy")
 
 
-class _FromSource(SourceFileLoader):
-    def __init__(self, name: str, path: str, root: str) -> None:
-        super().__init__(name, path)
-        self._shown_as = origins.relative_to(root, path)
-
-    def get_code(self, fullname: str) -> CodeType:
-        source = Path(self.path).read_bytes()
-        try:
-            return compile(source, self._shown_as, "exec", dont_inherit=True)
-        except (SyntaxError, ValueError) as error:
-            if getattr(error, "filename", None):
-                raise
-            raise SyntaxError(str(error), (self._shown_as, 0, 0, None)) from None  # Null bytes come with no place.
-
-
 class _AlreadyLoaded(Loader):
     """Gives a source a second name, so that `blur` and `imaging.blur` do not register everything twice."""
 
@@ -78,10 +63,11 @@ class Importer:
         sys.path[:0] = self._project
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
         self._wrap_import_statement()
+        self._wrap_source_loader()
         self._tracker.note(reads.VARIABLE, "PYTHONPATH")
         for source, name in self._names.items():
             if source not in self._loaded_as:
-                loader = _FromSource(name, source, self._tracker.root)
+                loader = SourceFileLoader(name, source)
                 spec = importlib.util.spec_from_file_location(name, source, loader=loader)
                 assert spec
                 self._loaded_as[source] = name
@@ -107,10 +93,8 @@ class Importer:
         self._tracker.note_path(reads.CONTENT, file)
         if self._loaded_as.get(file) in sys.modules:
             spec.loader = _AlreadyLoaded(sys.modules[self._loaded_as[file]])
-        elif origins.is_users(file) and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _FromSource(spec.name, file, self._tracker.root)
-            if file in self._names:
-                self._loaded_as[file] = spec.name
+        elif file in self._names:
+            self._loaded_as[file] = spec.name
 
     def _note_search(self, name: str, folders: Sequence[str]) -> bool:
         """Note the places that would hold the module, since a file that appears there later changes the import."""
@@ -119,6 +103,22 @@ class Importer:
             base = os.path.join(folder, name.rpartition(".")[2])
             found |= os.path.isfile(base + ".py") | os.path.isfile(os.path.join(base, "__init__.py"))
         return found
+
+    def _wrap_source_loader(self) -> None:
+        """In the loader's class, so that it also covers a module that the user loads by its path."""
+        cached_code = SourceFileLoader.get_code
+
+        def get_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
+            file = os.path.abspath(loader.path)
+            if not origins.is_users(file):
+                return cached_code(loader, fullname)
+            shown = origins.relative_to(self._tracker.root, file)
+            source = Path(file).read_bytes()
+            if b"\0" in source:
+                raise SyntaxError("the file holds null bytes; save it as UTF-8", (shown, 0, 0, None))
+            return compile(source, shown, "exec", dont_inherit=True)
+
+        SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
     def _wrap_import_statement(self) -> None:
         """A module that the worker has already imported never reaches `find_spec`."""

@@ -72,7 +72,7 @@ class Tracker:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
             path, _, flags = arguments
-            if not flags & (os.O_TRUNC | os.O_EXCL | os.O_WRONLY):
+            if not flags & (os.O_TRUNC | os.O_APPEND | os.O_EXCL | os.O_WRONLY):
                 self.note_path(reads.CONTENT, path)
             elif name := self._tracked_name(path):
                 self._written.add(name)

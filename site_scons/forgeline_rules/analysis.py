@@ -57,7 +57,8 @@ class Analysis:
         return self.registry.get(label)
 
     def rule(self, label: Label) -> Rule:
-        if rule := self.declared(label):
+        """The rule of that name, or that makes the file of that name."""
+        if rule := self.declared(label) or self.registry.makers.get(label):
             return rule
         if errors := self.registry.discovery_errors.get(label.package):
             raise errors[0]  # The file that failed may well be the one that has it.

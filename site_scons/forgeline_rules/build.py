@@ -147,7 +147,7 @@ class Build:
                 self._session.nodes.of(
                     file for target in targets for file in target.files if file.startswith(path + os.sep)
                 )
-        elif any(Wildcard(path, recursive=True).covers(package) for package in self._project.registry.packages):
+        elif path in self._project.registry.folders:
             # To SCons a folder means all that is built in it; a package's outputs are elsewhere.
             node.add_dependency(self._request(Wildcard(path, recursive=True)))
         elif not (node.has_builder() or os.path.lexists(path)):

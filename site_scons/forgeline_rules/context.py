@@ -54,6 +54,10 @@ class Context:
         return self._values[name, target]
 
     def output(self, name: str) -> str:
+        if os.path.join(self.package, name) in self.analysis.registry.folders:
+            raise ForgelineError(
+                f"{self.rule.label} would write {self.folder}/{name}, which is a package's output folder; rename it"
+            )
         return f"{self.folder}/{name}"
 
     def intermediate(self, name: str) -> str:

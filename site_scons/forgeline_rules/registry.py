@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -14,6 +15,7 @@ from forgeline_rules.selection import leaves, snapshot
 class Registry:
     def __init__(self) -> None:
         self.packages: dict[str, dict[str, Rule]] = {"": {}}
+        self.folders: set[str] = set()  # the packages, and the folders above them
         self.makers: dict[Label, Rule] = {}  # the rule that makes each file in some `outs`
         self.undiscovered: dict[str, list[Rule]] = defaultdict(list)  # groups whose members are not known yet
         self.discovery_errors: dict[str, list[ForgelineError]] = defaultdict(list)
@@ -31,8 +33,15 @@ class Registry:
             self.makers.setdefault(Label(package, str(out)), rule)
         return rule
 
+    def add_package(self, package: str) -> dict[str, Rule]:
+        folder = package
+        while folder and folder not in self.folders:
+            self.folders.add(folder)
+            folder = posixpath.dirname(folder)
+        return self.packages.setdefault(package, {})
+
     def add(self, rule: Rule) -> None:
-        first = self.packages.setdefault(rule.label.package, {}).setdefault(rule.label.name, rule)
+        first = self.add_package(rule.label.package).setdefault(rule.label.name, rule)
         if first is not rule:
             raise ForgelineError(f"{rule.label} is already declared at {first.site}; rename one of them", rule.site)
 

@@ -56,6 +56,8 @@ class Session:
         self.project = project
         options, console = project.options, project.console
         cache = None
+        if options.cache_dir and "://" in options.cache_dir:
+            raise ForgelineError("--cache-dir takes a folder, not a URL; a network file system will do")
         if options.cache_dir and not SCons.Script.GetOption("cache_disable"):
             cache = Cache(options.cache_dir, console.warn, read_only=bool(SCons.Script.GetOption("cache_readonly")))
         graph = Graph()

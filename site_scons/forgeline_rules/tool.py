@@ -111,10 +111,12 @@ class Tool:
                 self._read_package(env, self._folder_node(env, folder))
 
     def _folder_node(self, env: Env, folder: Any) -> Node:
-        if isinstance(folder, str | os.PathLike):
+        if not isinstance(folder, str | os.PathLike):
+            raise ForgelineError(f"Packages takes the names of folders, not {folder!r}")
+        if not isinstance(folder, SCons.Node.Node):
             text = os.fspath(folder)
-            return env.fs.Entry(f"#{text[2:]}" if text.startswith("//") else text).disambiguate()
-        return folder.dir if getattr(folder, "name", "") == _BUILD_FILE else folder
+            folder = env.fs.Entry(f"#{text[2:]}" if text.startswith("//") else text)
+        return folder.dir if folder.name == _BUILD_FILE else folder.disambiguate()
 
     def _read_package(self, env: Env, folder: Node) -> None:
         package = self._package_of(folder)
@@ -125,7 +127,7 @@ class Tool:
             raise ForgelineError(f"the package '{package}' has no {_BUILD_FILE}{remedy}")
         if package not in self._project.read_packages:
             self._project.read_packages.add(package)
-            self._project.registry.packages.setdefault(package, {})
+            self._project.registry.add_package(package)
             SCons.Script._SConscript._SConscript(env.fs, folder.File(_BUILD_FILE), exports=[{"env": env}])
 
     def _find_now(self, env: Env, label: object, platform: str) -> list[Provided]:
@@ -134,7 +136,8 @@ class Tool:
         patterns = [parse_pattern(str(text), self._package_of(env.fs.getcwd())) for text in leaves(snapshot(label))]
         found: list[Provided] = []
         for pattern in patterns:
-            if pattern.package not in project.registry.packages:
+            has_build_file = os.path.isfile(os.path.join(project.root, pattern.package, _BUILD_FILE))
+            if pattern.package not in project.registry.packages and (has_build_file or isinstance(pattern, Label)):
                 self._read_package(env, project.top.Dir(os.path.join(os.curdir, pattern.package)))
             with contextlib.chdir(project.root):
                 session = self._project.session

@@ -67,6 +67,7 @@ def watch(project: Project, build: Callable[[Collection[str]], int]) -> NoReturn
             users[name] |= dependants
         settled = (settled | learnt.analysed) - _affected(learnt.unfinished, users)
         poller.add(learnt.sources, read_since=started)
+        outputs = Poller([BUILD_FOLDER, os.path.join(STATE_FOLDER, "journal")])
         changed: set[str] = set()
         while not changed:
             changed = poller.wait(give_up=lambda: os.getppid() != command)
@@ -77,7 +78,8 @@ def watch(project: Project, build: Callable[[Collection[str]], int]) -> NoReturn
             changed -= listings.keys() - users.keys()
         if builds_once or changed & build_files or compiler.changed():
             sys.exit(READ_AGAIN_STATUS)
-        settled -= _affected(changed, users)
+        # Another build, or the user, may have been at the outputs meanwhile.
+        settled = set() if outputs.changed() else settled - _affected(changed, users)
 
 
 def _affected(names: Iterable[str], users: dict[str, set[str]]) -> set[str]:

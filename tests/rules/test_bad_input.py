@@ -97,6 +97,11 @@ def test_a_wrong_command_line_is_refused_with_a_remedy(project, argument, phrase
     assert phrase in project.write({"unread/SConscript": ""}).rules("", pkg=LIBRARY).refusal(argument)
 
 
+def test_a_program_may_not_take_the_place_of_a_packages_output_folder(project):
+    project.write({"main.c": ""}).rules('env.CcBinary(name="app", srcs=["main.c"])', **{"app/lib": LIBRARY})
+    assert project.refusal().startswith("SConstruct:5: //:app would write build/host/app, which is a package's")
+
+
 def test_a_missing_toolchain_names_its_file_and_the_tool(project):
     project.write({"toolchains/robot.toml": 'extends = "linux-aarch64"\ncc = ["robot-gcc"]\n', "a.c": ""})
     message = project.rules('env.CcLibrary(name="a", srcs=["a.c"])').refusal("--platforms=robot")

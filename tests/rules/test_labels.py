@@ -69,7 +69,7 @@ def test_an_output_can_be_asked_for_by_its_path(project):
 
 
 def test_each_sconscript_is_read_once_whatever_the_platforms(project):
-    project.rules('env.Packages("a")', a='print("reading a")\n' + text_rule("t"))
+    project.rules('env.Packages(Glob("*/SConscript"))', a='print("reading a")\n' + text_rule("t"))
     assert project.scons("--platforms=host,linux-aarch64,wasm32-wasi", "//...").out.count("reading a") == 1
 
 

@@ -67,11 +67,11 @@ def test_editing_one_of_two_generators_compiles_it_and_relinks_its_dependants(pa
 
 def test_an_import_at_any_depth_or_late_rebuilds_only_its_users(project):
     project.write({"pkg/near.py": "from lib.deep import N\n", "lib/deep.py": "N = 1\n", "late.py": "M = 1\n"})
-    user_and_bystander(
-        project, "near.N + late.M", "import importlib; late = importlib.import_module('late')", "import near"
-    )
+    by_path = "spec = util.spec_from_file_location('late', 'late.py'); late = util.module_from_spec(spec)"
+    project.run(sys.executable, "-m", "compileall", ".")
+    imports = "import near; from importlib import util"
+    user_and_bystander(project, "near.N + late.M", by_path + "; spec.loader.exec_module(late)", imports)
     for name in ("lib/deep.py", "late.py"):
-        project.run(sys.executable, "-m", "compileall", name)
         times = ((project / name).stat().st_atime_ns, (project / name).stat().st_mtime_ns)
         project.edit(name, "1", "2")
         os.utime(project / name, ns=times)

@@ -134,7 +134,8 @@ def _compile(context: Context, function: Function, header: str) -> tuple[list[st
         symbols.append(symbol)
     if len(targets) > 1:
         is_public = "object" in kinds
-        dispatcher = (context.output if is_public else context.intermediate)(f"{context.name}.o")
+        file = context.name + outputs.suffix("object", targets[0])
+        dispatcher = context.output(file) if is_public else context.intermediate(file)
         definitions = [variant.definition for variant in function.variants]
         dispatch = DispatchJob([], symbols, function.name, function.namespace)
         action = RunJob(dispatch, COMPILER_TIMEOUT, definitions=definitions)
