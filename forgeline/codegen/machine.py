@@ -63,6 +63,7 @@ _TRIPLES: dict[tuple[str, int, str], str] = {
     ("arm", 64, "ios"): "arm64-apple-ios15.0.0",
     ("arm", 64, "android"): "aarch64-unknown-linux-android",
     ("arm", 32, "linux"): "armv7-unknown-linux-gnueabihf",
+    ("arm", 32, "ios"): "armv7-apple-ios10.0.0",
     ("arm", 32, "android"): "armv7-unknown-linux-androideabi",
     ("riscv", 64, "linux"): "riscv64-unknown-linux-gnu",
     ("wasm", 32, "wasmrt"): "wasm32-unknown-wasi",
@@ -103,7 +104,11 @@ def _arm(target: Target, triple: str) -> Machine:
         return Machine(target, "arm64", triple, "generic", ("neon", *_granted(target, _ARM64_FEATURES)), tune)
     if target.has("soft_float_abi"):
         triple = triple.removesuffix("hf")
-    return Machine(target, "arm32", triple, "generic", ("vfp3d16", "-neon") if target.has("no_neon") else ("neon",))
+    if target.has("armv7s") and target.os == "ios":
+        triple = triple.replace("armv7", "armv7s")
+    # This NEON takes subnormal floats for zeros, so it would not give the same bits as other machines.
+    lacks_neon = target.has("no_neon") or target.has("strict_float")
+    return Machine(target, "arm32", triple, "generic", ("vfp3d16", "-neon") if lacks_neon else ("neon",))
 
 
 def _riscv(target: Target, triple: str) -> Machine:

@@ -32,6 +32,7 @@ OBJECT_FORMATS = {
     "x86-64-osx": b"\xcf\xfa\xed\xfe",
     "arm-64-osx": b"\xcf\xfa\xed\xfe",
     "arm-64-ios": b"\xcf\xfa\xed\xfe",
+    "arm-32-ios-armv7s": b"\xce\xfa\xed\xfe\x0c\0\0\0\x0b",
     "arm-64-android": b"\x7fELF",
     "arm-32-linux-no_neon": b"\x7fELF",
     "wasm-32-wasmrt": b"\0asm",

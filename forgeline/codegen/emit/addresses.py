@@ -87,6 +87,9 @@ def first_address(fn: Function, buffer: str, type_: Type, index: Index) -> Value
     terms = [(term, False) for term in index.added] + [(term, True) for term in index.subtracted]
     for term, is_subtracted in sorted(terms, key=lambda pair: fn.level(fn.value(pair[0]))):
         count = fn.value(term)
+        if fn.is_invariant(count):
+            # Strength reduction would take it apart, slowly, and may put the pieces back inside the loop.
+            count = fn.opaque(count)
         if is_subtracted:
             count = fn.pure("i64", f"sub nsw i64 0, {fn.convert('sext', count, 'i64').text}")
         pointer = fn.offset(pointer, element, count)

@@ -28,8 +28,8 @@ def scalar_offsets(builder: Builder, vector: Value, type_: Type) -> list[Value]:
     packed = builder.convert("bitcast", vector, vector_of("i64", words))
     offsets = []
     for position in range(words):
-        # Without the freeze, LLVM goes back to taking out each lane.
-        word = builder.pure("i64", f"freeze {lanes.extract(builder, packed, position)}")
+        # Unless it is hidden, LLVM goes back to taking out each lane.
+        word = builder.pure("i64", f"freeze {builder.opaque(lanes.extract(builder, packed, position))}")
         for shift in range(0, 64, bits):
             narrow = builder.convert("trunc", builder.pure("i64", f"lshr {word}, {shift}"), f"i{bits}")
             offsets.append(builder.convert(widen, narrow, "i64"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from forgeline.codegen.expand import exponential, trigonometry
+from forgeline.codegen.expand import exponential, trigonometry, x86
 from forgeline.codegen.expand.polynomial import times
 from forgeline.codegen.expand.terms import LIBRARY_CALL, Rule, apply, exact, in_pieces
 from forgeline.codegen.machine import Machine
@@ -49,11 +49,8 @@ def _estimate(expr: Expr, machine: Machine) -> Expr | None:
     x = expr.args[0]
     if machine.family == "gpu" and expr.data in _GPU_ESTIMATES:
         return _GPU_ESTIMATES[expr.data](x)
-    if machine.family == "x86" and expr.data.startswith("fast_inverse") and x.type.lanes % 4 == 0:
-        name = "rcp" if expr.data == "fast_inverse" else "rsqrt"
-        if machine.has("avx") and x.type.lanes % 8 == 0:
-            return in_pieces(f"llvm.x86.avx.{name}.ps.256", x.type, 8, x)
-        return in_pieces(f"llvm.x86.sse.{name}.ps", x.type, 4, x)
+    if machine.family == "x86" and expr.data.startswith("fast_inverse"):
+        return x86.on_floats("rcp" if expr.data == "fast_inverse" else "rsqrt", machine, x)
     return None
 
 

@@ -9,7 +9,7 @@ from forgeline.codegen.expand.terms import Rule, apply, exact, native
 from forgeline.codegen.llvm.syntax import suffix
 from forgeline.codegen.machine import Machine
 from forgeline.ir.expr import Expr, Op, cast, const, eq, intrinsic, le, lt, maximum, minimum, ne, select
-from forgeline.ir.types import INT32, Type
+from forgeline.ir.types import Type
 
 _FRACTION_BITS = {32: 23, 64: 52}
 _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}
@@ -61,7 +61,7 @@ def _saturate_float(value: Expr, to: Type) -> Expr:
     raised = maximum(value, to.minimum)  # NaN becomes the minimum.
     if value.type.holds(to):
         clamped = minimum(raised, to.maximum)
-        result = cast(to, cast(INT32, clamped) if to.bits < 32 else clamped)
+        result = cast(to, clamped)
     else:
         result = select(lt(raised, to.maximum + 1), cast(to, raised), const(to.maximum, to))
     return select(eq(value, value), result, 0) if to.kind == "int" else result

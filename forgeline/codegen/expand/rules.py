@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from forgeline.codegen.expand import division, idioms, integers, maths, neon, numbers, reductions, x86
+from forgeline.codegen.expand import division, idioms, integers, maths, neon, numbers, reductions, riscv, x86
 from forgeline.codegen.expand.halves import expand_halves
 from forgeline.codegen.expand.terms import Rule
 from forgeline.codegen.machine import Machine
 from forgeline.ir.expr import Expr, Op
 
 _IDIOMS: dict[Op | str, Rule] = dict.fromkeys((Op.CAST, "saturating_cast"), lambda expr, _: idioms.saturating_sum(expr))
+_BY_FEATURE = {"sse2": x86.RULES, "neon": neon.RULES, "v": riscv.RULES}
 _PORTABLE = (_IDIOMS, division.RULES, integers.RULES, numbers.RULES, maths.RULES, reductions.RULES)
 
 
 def _rules_for(machine: Machine) -> dict[Op | str, list[Rule]]:
-    own = x86.RULES if machine.family == "x86" else neon.RULES if machine.has("neon") else {}
+    own = [table for feature, table in _BY_FEATURE.items() if machine.has(feature)]
     rules: dict[Op | str, list[Rule]] = {}
-    for table in (own, *_PORTABLE):
+    for table in (*own, *_PORTABLE):
         for key, rule in table.items():
             rules.setdefault(key, []).append(rule)
     return rules

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from forgeline.codegen.expand import idioms
+from forgeline.codegen.expand.integers import saturate
 from forgeline.codegen.expand.terms import Rule, as_unsigned, in_pieces, narrowed, regrouped, xor
 from forgeline.codegen.machine import Machine
 from forgeline.ir.expr import Expr, Op, bitcast, cast, const, constant_of, eq, select, shuffle
-from forgeline.ir.types import INT8, INT16, INT32, UINT8, UINT64, Type
+from forgeline.ir.types import FLOAT32, INT8, INT16, INT32, UINT8, UINT64, Type
 
 _MOST_TERMS = 128
 _SEGMENT_BITS = 128  # Unpacking works within each such part of a register.
@@ -134,10 +135,39 @@ def _rounded_product(expr: Expr, machine: Machine) -> Expr | None:
     return wrapped and xor(wrapped, select(eq(wrapped, INT16.minimum), const(-1, expr.type), 0))
 
 
+def _extreme(expr: Expr, machine: Machine) -> Expr | None:
+    """These instructions treat NaN just as the IR does, but LLVM misses them when an operand is 0."""
+    if expr.type.element is not FLOAT32 or constant_of(expr.args[1]) != 0 or machine.has("avx512f"):
+        return None
+    return on_floats(expr.op.name.lower(), machine, *expr.args)
+
+
+def on_floats(name: str, machine: Machine, *args: Expr) -> Expr | None:
+    """An SSE instruction on float32, or its AVX form."""
+    type_ = args[0].type
+    if machine.has("avx") and type_.lanes % 8 == 0:
+        return in_pieces(f"llvm.x86.avx.{name}.ps.256", type_, 8, *args)
+    return in_pieces(f"llvm.x86.sse.{name}.ps", type_, 4, *args) if type_.lanes % 4 == 0 else None
+
+
+def _narrowed_float(expr: Expr, machine: Machine) -> Expr | None:
+    """The packing instructions saturate, so a conversion that does is the cheapest, and needs no lower bound."""
+    (value,) = expr.args
+    is_narrowing = value.type.element is FLOAT32 and expr.type.is_integer and expr.type.bits < 32
+    if not is_narrowing or expr.type.lanes < 8 or machine.has("avx512f"):
+        return None
+    is_bounded_below = value.op is Op.MAX and constant_of(value.args[1]) == expr.type.minimum
+    if is_bounded_below and value.args[0].op is Op.MIN and constant_of(value.args[0].args[1]) == expr.type.maximum:
+        value = value.args[0]
+    return saturate(cast(INT32, value), expr.type)
+
+
 RULES: dict[Op | str, Rule] = {
     Op.ADD: _sum_of_products,
     Op.SUB: _sum_of_products,
     Op.REDUCE: _reduce,
-    Op.CAST: _rounded_product,
+    Op.MIN: _extreme,
+    Op.MAX: _extreme,
+    Op.CAST: lambda expr, machine: _rounded_product(expr, machine) or _narrowed_float(expr, machine),
     "saturating_cast": _rounded_product,
 }

@@ -100,6 +100,12 @@ class Builder:
     def convert(self, operation: str, value: Value, type_: str) -> Value:
         return value if value.type == type_ else self.pure(type_, f"{operation} {value} to {type_}")
 
+    def opaque(self, value: Value) -> Value:
+        """The same integer, through a call that costs nothing and that LLVM's analyses do not look into."""
+        if value.is_constant:
+            return value
+        return self.call(value.type, f"llvm.expect.{value.type}", value, Value(value.type, "0"), is_pure=True)
+
     def load(self, type_: str, pointer: Value) -> Value:
         return self.assign(type_, f"load {type_}, {pointer}")
 
@@ -188,6 +194,7 @@ class Builder:
     @contextmanager
     def counted_loop(self, begin: Value, end: Value) -> Iterator[tuple[Value, str, str]]:
         """Gives the counter, and the labels that go on to the next turn and leave the loop."""
+        begin, end = self.opaque(begin), self.opaque(end)
         before, head, latch, done = (self.label(hint) for hint in ("before", "loop", "next", "done"))
         self.branch(self.pure("i1", f"icmp slt {begin}, {end.text}"), before, done)
         self.start(before)
