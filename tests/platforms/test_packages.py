@@ -7,7 +7,6 @@ import io
 import shlex
 import shutil
 import sys
-import tarfile
 import zipfile
 
 import pytest
@@ -26,8 +25,7 @@ def outside(sample, tmp_path):
     """A folder with the unpacked archive and a program's source."""
     sample.scons("//:sdk")
     project = Project(tmp_path / "other place")
-    with tarfile.open(sample / "build/host/sdk.tar.gz") as archive:
-        archive.extractall(project.root, filter="data")
+    project.run(program("tar"), "xzf", sample / "build/host/sdk.tar.gz")
     shutil.copy(sample / "smoothing.c", project.root)
     return project
 
