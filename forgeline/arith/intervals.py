@@ -12,10 +12,11 @@ import math
 from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
 
-from forgeline.arith.affine import affine_of, is_scalar_index
+from forgeline.arith.affine import Affine, affine_of, is_scalar_index
 from forgeline.arith.facts import Facts
 from forgeline.arith.ranges import EVERYTHING, Range, exact_range, type_range
 from forgeline.ir.expr import Expr, Op, binary, cast, const, maximum, minimum, select
+from forgeline.ir.types import Type
 from forgeline.ir.visit import rewrite
 
 
@@ -42,6 +43,7 @@ class Interval(NamedTuple):
 
 UNBOUNDED = Interval(None, None)
 _INCREASING = frozenset({"floor", "ceil", "trunc", "round", "exp", "atan", "sinh", "saturating_cast"})
+_MOST_CHOICES_DISTRIBUTED = 2
 _WITHIN_ONE = frozenset({"sin", "cos", "tanh", "erf"})
 
 
@@ -136,6 +138,8 @@ class Bounds:
             b = b if expr.op is Op.ADD else b.flipped()
             return Interval(*(x and y and expr.with_args([x, y]) for x, y in zip(a, b, strict=True)))
         form = affine_of(expr)
+        if (distributed := self._distributed(form, expr.type)) is not None:
+            return self.of(distributed)
         low: Expr | None = const(form.constant, expr.type)
         high = low
         for atom, coefficient in form.terms.items():
@@ -143,6 +147,20 @@ class Bounds:
             low = _both(Op.ADD, low, part.low and part.low * coefficient)
             high = _both(Op.ADD, high, part.high and part.high * coefficient)
         return Interval(low, high)
+
+    def _distributed(self, form: Affine, type_: Type) -> Expr | None:
+        """`x + min(a, w - x)` as `min(x + a, w)`, if moving terms into a min or max lets a varying one cancel."""
+        choices = [atom for atom in form.terms if atom.op in (Op.MIN, Op.MAX)]
+        for atom in choices if len(choices) <= _MOST_CHOICES_DISTRIBUTED else ():
+            factor, cases = form.terms[atom], [affine_of(arg) for arg in atom.args]
+            opposed = [
+                part for case in cases for part, k in case.terms.items() if k * factor * form.terms.get(part, 0) < 0
+            ]
+            if any(not self._varying.keys().isdisjoint(part.free) for part in opposed):
+                rest = form.plus(Affine({atom: factor}), -1)
+                op = atom.op if factor > 0 else Op.MAX if atom.op is Op.MIN else Op.MIN
+                return binary(op, *(rest.plus(case, factor).to_expr(type_) for case in cases))
+        return None
 
     def _scaled(self, expr: Expr, value: Interval, factor: Expr) -> Interval:
         """`value` times, or divided by, something that does not vary."""

@@ -64,6 +64,11 @@ class Solution:
         self.conditions: list[Expr] = []
         self.is_exact = True  # Whether this is also necessary.
 
+    def include(self, other: Solution) -> None:
+        self.lows += other.lows
+        self.highs += other.highs
+        self.conditions += other.conditions
+
 
 def solve(form: Affine, name: str) -> Solution | None:
     """Where `form <= 0`, for an int32 form. None if the variable is tangled up in it."""

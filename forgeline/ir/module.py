@@ -19,9 +19,9 @@ from typing import Literal, NamedTuple
 
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
-from forgeline.ir.expr import Expr, const, var
+from forgeline.ir.expr import Expr, Op, bitcast, const, eq, node, var
 from forgeline.ir.stmt import Block, Dim
-from forgeline.ir.types import BOOL, HANDLE, Type
+from forgeline.ir.types import BOOL, HANDLE, UINT64, Type
 
 IS_QUERY = var(".is_query", BOOL)
 
@@ -35,6 +35,11 @@ def argument_dims(buffer: str, rank: int) -> tuple[Dim, ...]:
         Dim(shape_var(buffer, "min", d), shape_var(buffer, "extent", d), shape_var(buffer, "stride", d))
         for d in range(rank)
     )
+
+
+def is_aligned(buffer: str, dims: tuple[Dim, ...], size: int) -> Expr:
+    """Whether the address of a buffer's first element is a multiple of `size` bytes."""
+    return eq(bitcast(UINT64, node(Op.ADDRESS, HANDLE, tuple(dim.min for dim in dims), buffer)) % size, 0)
 
 
 def descriptor_var(buffer: str) -> Expr:

@@ -28,7 +28,7 @@ class _Orderer(ScopedRewriter):
     def __init__(self) -> None:
         super().__init__()
         self._depths: dict[str, int] = {}  # The innermost loop that each variable changes with.
-        self._depth = 0
+        self._depth = 1  # 0 is the host's, and 1 a GPU thread's.
         self._memo: dict[Expr, Expr] = {}
 
     def block(self, block: Block) -> Block:
@@ -50,7 +50,11 @@ class _Orderer(ScopedRewriter):
         return (changed,)
 
     def _depth_of(self, expr: Expr) -> int:
-        return self._depth + 1 if expr.reads else max([self._depths.get(name, 0) for name in expr.free], default=0)
+        return (
+            self._depth + 1
+            if expr.reads
+            else max([self._depths.get(name, 0) for name in expr.free], default=int(expr.op is Op.GPU_ID))
+        )
 
     def expression(self, expr: Expr) -> Expr:
         if not expr.args:

@@ -94,6 +94,14 @@ class Position:
             loops = [loop for loop in loops if loop.name in moving]
         return next((loop for loop in reversed(loops) if not _is_short(loop, hint)), loops[0] if loops else None)
 
+    def belongs_to(self, loop: For, hint: Hint) -> bool:
+        """Whether a loop that is partitioned anyway should remove a hint."""
+        names = [each.name for each in self.loops]
+        home, moves = self.home(hint), loop.name in self.moving(hint.condition)
+        if home is not None and moves and names.index(home.name) >= names.index(loop.name):
+            return home.name == loop.name
+        return moves if hint.is_clamp else bool(hint.tag.data)
+
 
 def _is_short(loop: For, hint: Hint) -> bool:
     if loop.begin.op is not Op.CONST or loop.end.op is not Op.CONST:

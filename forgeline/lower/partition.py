@@ -44,8 +44,8 @@ class _Partitioner(ScopedRewriter):
         outside = Position(self._position.loops[:-1], self._position.sources)
         if row := as_row(loop, self.simplify):
             return row_loops(row, outside, self.simplify)
-        state = SteadyState(self.simplify, loop, self._position)
-        if not state.is_worthwhile:
+        state = SteadyState(self.simplify, loop, self._position, lambda hint, at: at.belongs_to(loop, hint))
+        if not any((home := at.home(hint)) and home.name == loop.name for hint, at in state.taken):
             return (self.descend(loop),)
         steady = self.descend(dataclasses.replace(loop, body=state.body))
         assert isinstance(steady, For)

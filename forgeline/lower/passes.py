@@ -14,9 +14,11 @@ from forgeline.lower.addressing import order_arithmetic
 from forgeline.lower.atomics import relax_atomics
 from forgeline.lower.flatten import flatten_accesses
 from forgeline.lower.gpu.accesses import align_accesses
+from forgeline.lower.gpu.interior import version_interiors
 from forgeline.lower.gpu.kernels import extract_kernels
 from forgeline.lower.gpu.registers import privatize_allocations
 from forgeline.lower.gpu.transfers import insert_transfers
+from forgeline.lower.gpu.uniform import hoist_uniform_values
 from forgeline.lower.lanes import unnest_vector_loops, widen_allocations
 from forgeline.lower.memory import choose_host_memory, free_early
 from forgeline.lower.partition import partition_loops
@@ -48,6 +50,7 @@ PASSES: tuple[tuple[str, Pass], ...] = (
     ("trim loops", _on_host(trim_loops)),
     ("unnest vector loops", _on_host(unnest_vector_loops)),
     ("relax atomics", _on_host(relax_atomics)),
+    ("version kernel interiors", version_interiors),
     ("partition loops", _on_host(partition_loops)),
     ("flatten accesses", flatten_accesses),
     ("expand tile products", _on_host(expand_tile_products)),
@@ -64,6 +67,7 @@ PASSES: tuple[tuple[str, Pass], ...] = (
     ("align kernel accesses", align_accesses),
     ("order arithmetic", _everywhere(order_arithmetic)),
     ("drop dead lets", _everywhere(without_dead_lets)),
+    ("hoist uniform values", hoist_uniform_values),
 )
 
 

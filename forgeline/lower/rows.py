@@ -33,7 +33,7 @@ from forgeline.ir.visit import (
     substitute_block,
     walk,
 )
-from forgeline.lower.hints import Position
+from forgeline.lower.hints import Hint, Position
 from forgeline.lower.reindex import buffers_read, buffers_written
 from forgeline.lower.simplify import without_dead_lets
 from forgeline.lower.steady import SteadyState, around
@@ -140,7 +140,11 @@ def _period(row: Row, simplify: Simplifier) -> int:
 
 def row_loops(row: Row, outside: Position, simplify: Simplifier) -> Block:
     elements, width, period = row.elements, row.lanes.end, _period(row, simplify)
-    state = SteadyState(simplify, elements, outside.note(elements), takes_all=True)
+
+    def wanted(hint: Hint, at: Position) -> bool:
+        return elements.name in at.moving(hint.condition) or at.belongs_to(elements, hint)
+
+    state = SteadyState(simplify, elements, outside.note(elements), wanted)
     limits = state.limits
     first, last = state.span()
     start, stop, piece, step, lane = (

@@ -32,7 +32,7 @@ class ScopedRewriter:
     def descend(self, stmt: Stmt) -> Stmt:
         changed = map_stmt(stmt, self.expression)
         if isinstance(stmt, If) and isinstance(changed, If):
-            return If(changed.condition, self._branch(stmt, stmt.then, True), self._branch(stmt, stmt.otherwise, False))
+            return If(changed.condition, self.branch(stmt, stmt.then, True), self.branch(stmt, stmt.otherwise, False))
         if not stmt.BLOCKS:
             return changed
         with self.simplify.scope():
@@ -40,7 +40,7 @@ class ScopedRewriter:
                 self.facts.enter_loop(stmt.name, stmt.begin, stmt.end)
             return map_stmt(changed, None, self.block)
 
-    def _branch(self, branch: If, block: Block, holds: bool) -> Block:
+    def branch(self, branch: If, block: Block, holds: bool) -> Block:
         if not block:
             return block
         with self.simplify.scope():

@@ -82,7 +82,7 @@ class _StatementSimplifier:
     def _branch(self, stmt: If) -> Block:
         condition = self.simplify(stmt.condition)
         if condition is TRUE or condition is FALSE:
-            return _spliced(self._nested(stmt.then if condition is TRUE else stmt.otherwise))
+            return spliced(self._nested(stmt.then if condition is TRUE else stmt.otherwise))
         blocks = []
         for block, holds in ((stmt.then, True), (stmt.otherwise, False)):
             with self.simplify.scope():
@@ -110,7 +110,7 @@ class _StatementSimplifier:
         self._check_size(loop, extent.data)
         if is_written_out and not any(isinstance(stmt, Break | Continue) for stmt in walk(body)):
             copies = [self._nested((Let(loop.name, loop.begin + turn), *body)) for turn in range(extent.data)]
-            result = tuple(stmt for copy in copies for stmt in _spliced(copy))
+            result = tuple(stmt for copy in copies for stmt in spliced(copy))
         elif begin is ZERO:
             result = self._kept(dataclasses.replace(loop, begin=ZERO, end=extent, body=body))
         else:
@@ -154,7 +154,7 @@ class _StatementSimplifier:
         return (dataclasses.replace(loop, body=body),) if body else ()
 
 
-def _spliced(block: Block) -> Block:
+def spliced(block: Block) -> Block:
     """A block's statements, fit to join the block around it."""
     freed = {stmt.name for stmt in block if isinstance(stmt, Free)}
     return block + tuple(Free(stmt.name) for stmt in block if isinstance(stmt, Allocate) and stmt.name not in freed)

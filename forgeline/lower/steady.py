@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 from forgeline.arith.affine import affine_of, excess, operands
 from forgeline.arith.intervals import Bounds, Interval, without_hints
 from forgeline.arith.monotonic import Solution, solve
 from forgeline.arith.simplify import Simplifier
-from forgeline.ir.expr import ZERO, Expr, Op, const, eq, maximum, minimum, select, var
+from forgeline.ir.expr import FALSE, ZERO, Expr, Op, const, eq, maximum, minimum, select, var
 from forgeline.ir.stmt import Block, For, If, Let
 from forgeline.ir.types import INT32
 from forgeline.ir.visit import map_stmt
@@ -19,10 +20,10 @@ from forgeline.lower.hints import Hint, Position, hint_of
 class SteadyState:
     """`body` may replace the loop's where `limits` hold. `position` is just inside the loop."""
 
-    def __init__(self, simplify: Simplifier, loop: For, position: Position, *, takes_all: bool = False) -> None:
-        self._takes_all = takes_all
+    def __init__(self, simplify: Simplifier, loop: For, position: Position, wanted: Callable[[Hint, Position], bool]):
         self.limits = Solution()
-        self.is_worthwhile = False
+        self.taken: list[tuple[Hint, Position]] = []
+        self._wanted = wanted
         self._simplify = simplify
         self._loop = loop
         self._inner: dict[str, Interval] = {}
@@ -62,21 +63,14 @@ class SteadyState:
         return memo[expr]
 
     def _takes(self, hint: Hint, position: Position) -> bool:
-        home, name = position.home(hint), self._loop.name
-        is_at_home = home is not None and home.name == name
-        if not is_at_home and not (self._takes_all and name in position.moving(hint.condition)):
-            names = [loop.name for loop in position.loops]
-            is_further_in = home is not None and names.index(home.name) > names.index(name)
-            moves = name in position.moving(hint.condition)
-            if (is_further_in and moves) or (hint.is_clamp and not moves) or (not hint.tag.data and not hint.is_clamp):
-                return False
-        solutions = self._sufficient(without_hints(hint.condition, Op.LIKELY), holds=True)
-        for solution in solutions or ():
-            self.limits.lows += solution.lows
-            self.limits.highs += solution.highs
-            self.limits.conditions += solution.conditions
-        self.is_worthwhile |= is_at_home and solutions is not None
-        return solutions is not None
+        is_wanted = self._wanted(hint, position)
+        solutions = self._sufficient(without_hints(hint.condition, Op.LIKELY), holds=True) if is_wanted else None
+        if solutions is None or any(self._simplify(each) is FALSE for part in solutions for each in part.conditions):
+            return False
+        for solution in solutions:
+            self.limits.include(solution)
+        self.taken.append((hint, position))
+        return True
 
     def _sufficient(self, condition: Expr, *, holds: bool) -> list[Solution] | None:
         """Limits that make a condition hold, or fail, in every turn of the loops inside."""

@@ -26,12 +26,12 @@ def densify_accesses(block: Block) -> Block:
     return tuple(_dense_loads(_forward_store(stmt)) for stmt in _interleave_stores(nested))
 
 
-def constant_stride(index: Expr) -> int | None:
+def _constant_stride(index: Expr) -> int | None:
     return constant_of(index.args[1]) if index.op is Op.RAMP else None
 
 
 def _store_stride(stmt: Stmt) -> int:
-    return (constant_stride(stmt.indices[0]) or 0) if isinstance(stmt, Store) and stmt.mask is None else 0
+    return (_constant_stride(stmt.indices[0]) or 0) if isinstance(stmt, Store) and stmt.mask is None else 0
 
 
 def _forward_store(stmt: Stmt) -> Stmt:
@@ -87,7 +87,7 @@ def _siblings(first: Store, stmts: list[Stmt], stride: int) -> list[tuple[int, S
     return []
 
 
-def load_groups(loads: Iterable[Expr]) -> list[list[Expr]]:
+def _load_groups(loads: Iterable[Expr]) -> list[list[Expr]]:
     """Loads of ramps, grouped where they differ only by a constant offset."""
     groups: dict[object, list[Expr]] = {}
     for each in loads:
@@ -100,11 +100,11 @@ def _dense_loads(stmt: Stmt) -> Stmt:
     loads = [
         e
         for e in find(own_exprs(stmt), Op.LOAD)
-        if 0 < abs(s := constant_stride(e.args[0]) or 0) <= _LARGEST_STRIDE and s != 1
+        if 0 < abs(s := _constant_stride(e.args[0]) or 0) <= _LARGEST_STRIDE and s != 1
     ]
     spans: dict[Expr, tuple[int, int]] = {}
-    for group in load_groups(loads):
-        ends = [end for each in group for end in (lane_offsets(each)[0], lane_offsets(each)[-1])]
+    for group in _load_groups(loads):
+        ends = [end for each in group for end in (_lane_offsets(each)[0], _lane_offsets(each)[-1])]
         spans |= dict.fromkeys(group, (min(ends), max(ends)))
     if not spans:
         return stmt
@@ -115,14 +115,14 @@ def _dense_loads(stmt: Stmt) -> Stmt:
     return map_stmt(stmt, lambda expr: rewrite(expr, lambda e: e, lambda e: e.reads, memo))
 
 
-def lane_offsets(strided: Expr) -> list[int]:
+def _lane_offsets(strided: Expr) -> list[int]:
     base, stride = strided.args[0].args
     return [affine_of(base).constant + lane * stride.data for lane in range(strided.type.lanes)]
 
 
 def _dense_load(strided: Expr, origin: Affine, low: int, high: int) -> Expr:
     """Offsets from `low` to `high` may be read. Neighbours pick the same window, so that they share its load."""
-    offsets, lanes = lane_offsets(strided), strided.type.lanes
+    offsets, lanes = _lane_offsets(strided), strided.type.lanes
     step = abs(offsets[1] - offsets[0])
     start = min(offsets) - (min(offsets) - low) % step
     if high - low + 1 >= lanes * step:

@@ -1,109 +1,156 @@
-"""Cut the vector accesses of kernels into pieces that a GPU can make: aligned ones of up to 16 bytes, or scalars."""
+"""Make a thread's accesses as wide as their alignment allows: up to 16 bytes, and otherwise scalars.
+
+    a = f[4 * i];  b = f[4 * i + 1];  g[2 * i] = a;  g[2 * i + 1] = b
+        ->      t = f[ramp(4 * i, 1, 2)];  g[ramp(2 * i, 1, 2)] = t
+
+Vectors are cut up and neighbouring scalars joined alike, within each stretch of straight code. Nothing is touched
+that the stretch did not touch before.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
+from collections.abc import Container
 
-from forgeline.arith.affine import Affine, affine_of
-from forgeline.ir.expr import LOADS, Expr, Op, load, ramp, shuffle, var
+from forgeline.arith.affine import Affine, affine_of, operands
+from forgeline.ir.expr import LOADS, Expr, Op, constant_of, load, ramp, shuffle, var
 from forgeline.ir.module import Kernel, Module
-from forgeline.ir.stmt import Allocate, Block, Let, Memory, Stmt, Store
+from forgeline.ir.stmt import Allocate, Block, Free, If, Let, Memory, Stage, Stmt, Store
 from forgeline.ir.types import INT32, Type
-from forgeline.ir.visit import find, map_stmt, own_exprs, rewrite, walk
+from forgeline.ir.visit import find, map_stmt, map_stmts, own_exprs, rewrite, walk
 from forgeline.lower.scoped import ScopedRewriter
-from forgeline.lower.strides import constant_stride, lane_offsets, load_groups
+from forgeline.lower.simplify import spliced
 
 WIDEST_BYTES = 16
+_Line = tuple[str, Type, frozenset[tuple[Expr, int]]]  # Accesses that differ only by constant offsets.
 
 
 def align_accesses(module: Module) -> Module:
-    outside = {argument.name for argument in module.signature.arguments} | {each.name for each in module.constants}
+    outside = [argument.name for argument in module.signature.arguments] + [each.name for each in module.constants]
 
     def aligned(kernel: Kernel) -> Kernel:
-        private = {
-            stmt.name for stmt in walk(kernel.body) if isinstance(stmt, Allocate) and stmt.memory is Memory.STACK
-        }
-        return dataclasses.replace(kernel, body=_Cutter(outside | private).block(kernel.body))
+        body = map_stmts(kernel.body, lambda stmt: spliced(stmt.body) if isinstance(stmt, Stage) else stmt)
+        private = [stmt.name for stmt in walk(body) if isinstance(stmt, Allocate) and stmt.memory is Memory.STACK]
+        return dataclasses.replace(kernel, body=_Aligner(dict.fromkeys(outside + private, 1)).block(body))
 
     return dataclasses.replace(module, kernels=tuple(map(aligned, module.kernels)))
 
 
-def _lane(vector: Expr, lane: int) -> Expr:
-    if vector.op is Op.RAMP:
-        return affine_of(vector.args[0]).plus(affine_of(vector.args[1]), lane).to_expr(INT32)
-    return shuffle([vector], [lane])
+def _lanes(index: Expr) -> list[Affine] | None:
+    """The offset of each lane, if they lie on a line."""
+    if index.op is Op.RAMP:
+        return [affine_of(index.args[0]).plus(affine_of(index.args[1]), lane) for lane in range(index.type.lanes)]
+    return [affine_of(index)] if index.type is INT32 else None
 
 
 def _as_scatter(index: Expr) -> Expr:
-    return shuffle([_lane(index, lane) for lane in range(index.type.lanes)], range(index.type.lanes))
+    lanes = _lanes(index) if index.op is Op.RAMP else None
+    return shuffle([lane.to_expr(INT32) for lane in lanes], range(len(lanes))) if lanes else index
 
 
-class _Cutter(ScopedRewriter):
-    def __init__(self, unaligned: set[str]) -> None:
+def _joined(sources: list[tuple[Expr, int]]) -> Expr:
+    """The vector of these lanes of other vectors."""
+    vectors = list(dict.fromkeys(vector for vector, _ in sources))
+    available = [(vector, lane) for vector in vectors for lane in range(vector.type.lanes)]
+    return vectors[0] if len(vectors) == 1 and sources == available else shuffle(vectors, map(available.index, sources))
+
+
+class _Aligner(ScopedRewriter):
+    def __init__(self, start_bytes: dict[str, int]) -> None:
         super().__init__()
-        self._unaligned = unaligned
-        self._count = 0
+        self._start_bytes = start_bytes  # How buffers are aligned, where that is not to the widest access.
+        self._numbers = itertools.count()
 
-    def statement(self, stmt: Stmt) -> Block:
-        loads = [each for each in find(own_exprs(stmt), *LOADS) if each.args[-1].op is Op.RAMP]
-        dense = [
-            each for each in loads if each.op is Op.LOAD and constant_stride(each.args[0]) and not each.args[0].reads
-        ]
-        memo = {old: new for group in load_groups(dense) for old, new in self._group(group).items()}
+    def block(self, block: Block) -> Block:
+        result: list[Stmt] = []
+        for is_straight, group in itertools.groupby(
+            block, lambda stmt: isinstance(stmt, Let | Store | Allocate | Free)
+        ):
+            stmts = tuple(group)
+            walked = super().block(stmts)
+            if is_straight:
+                result += self._wide_stores(self._wide_loads(stmts))
+            else:
+                result += [changed for stmt in walked for changed in self._wide_loads((stmt,))]
+        return tuple(result)
 
-        def gathered(expr: Expr) -> Expr:
-            is_ramp = expr.op in LOADS and expr.args[-1].op is Op.RAMP
-            if is_ramp and expr.op is Op.LOAD:
-                scalars = [load(expr.data, expr.type.element, _lane(expr.args[0], i)) for i in range(expr.type.lanes)]
-                return shuffle(scalars, range(len(scalars)))
-            return expr.with_args((expr.args[0], _as_scatter(expr.args[1]))) if is_ramp else expr
+    def branch(self, branch: If, block: Block, holds: bool) -> Block:
+        with self.simplify.scope():
+            for test in operands(branch.condition, Op.AND) if holds else ():
+                for address in find(test, Op.ADDRESS) if test.op is Op.EQ and test.args[0].op is Op.MOD else ():
+                    size = max(constant_of(test.args[0].args[1]), self._start_bytes.get(address.data, 1))
+                    self.facts.record(self._start_bytes, address.data, size)
+            return super().branch(branch, block, holds)
 
-        stmt = map_stmt(stmt, lambda expr: rewrite(expr, gathered, lambda part: part.reads, memo))
-        if isinstance(stmt, Store) and stmt.indices[0].op is Op.RAMP:
-            return self._store(stmt)
-        return (self.descend(stmt),)
-
-    def _pieces(self, buffer: str, type_: Type, origin: Affine, wanted: set[int]) -> list[tuple[int, int]]:
-        """(offset, lanes) of accesses that cover exactly the wanted offsets from an origin."""
-        modulus, remainder = (
-            (1, 0) if buffer in self._unaligned or type_.is_bool else self.facts.affine_alignment(origin)
-        )
-        pieces: list[tuple[int, int]] = []
-        for offset in sorted(wanted):
-            if pieces and offset < sum(pieces[-1]):
+    def _pieces(self, line: _Line, wanted: set[int]) -> list[tuple[Expr, range]]:
+        """The index and the offsets of accesses that cover exactly the wanted offsets."""
+        buffer, type_, terms = line
+        origin = Affine(dict(terms))
+        modulus, remainder = self.facts.affine_alignment(origin)
+        widest = 1 if type_.is_bool else max(self._start_bytes.get(buffer, WIDEST_BYTES) // type_.bytes, 1)
+        pieces: list[tuple[Expr, range]] = []
+        for start in sorted(wanted):
+            if pieces and start in pieces[-1][1]:
                 continue
-            lanes = WIDEST_BYTES // type_.bytes
-            while lanes > 1 and (
-                modulus % lanes or (remainder + offset) % lanes or not wanted.issuperset(range(offset, offset + lanes))
-            ):
+            lanes = widest
+            while modulus % lanes or (remainder + start) % lanes or not wanted.issuperset(range(start, start + lanes)):
                 lanes //= 2
-            pieces.append((offset, lanes))
+            pieces.append((ramp(origin.offset(start).to_expr(INT32), 1, lanes), range(start, start + lanes)))
         return pieces
 
-    def _group(self, group: list[Expr]) -> dict[Expr, Expr]:
-        buffer, type_ = group[0].data, group[0].type
-        origin = Affine(affine_of(group[0].args[0].args[0]).terms)
-        offsets = {each: lane_offsets(each) for each in group}
-        sources: dict[int, tuple[Expr, int]] = {}
-        for start, lanes in self._pieces(buffer, type_, origin, set().union(*offsets.values())):
-            piece = load(buffer, type_.with_lanes(lanes), ramp(origin.offset(start).to_expr(INT32), 1, lanes))
-            sources |= {start + lane: (piece, lane) for lane in range(lanes)}
-        result = {}
-        for each, wanted in offsets.items():
-            pieces = list(dict.fromkeys(sources[offset][0] for offset in wanted))
-            joined = [(piece, lane) for piece in pieces for lane in range(piece.type.lanes)]
-            result[each] = shuffle(pieces, [joined.index(sources[offset]) for offset in wanted])
-        return result
+    def _wide_loads(self, stmts: Block) -> Block:
+        lines: dict[_Line, set[int]] = {}
+        for each in find([expr for stmt in stmts for expr in own_exprs(stmt)], Op.LOAD):
+            for lane in _lanes(each.args[0]) or () if not each.args[0].reads else ():
+                lines.setdefault((each.data, each.type.element, lane.shape), set()).add(lane.constant)
+        sources = {
+            (line, offset): (load(line[0], line[1].with_lanes(len(offsets)), index), lane)
+            for line, wanted in lines.items()
+            for index, offsets in self._pieces(line, wanted)
+            for lane, offset in enumerate(offsets)
+        }
 
-    def _store(self, store: Store) -> Block:
-        (index,), type_ = store.indices, store.value.type
-        if store.mask is not None or constant_stride(index) != 1 or index.reads:
-            return (dataclasses.replace(store, indices=(_as_scatter(index),)),)
-        self._count += 1
-        held = Let(f"{store.buffer}.stored.{self._count}", store.value)
-        value, origin = var(held.name, type_), affine_of(index.args[0])
-        stores = [
-            Store(store.buffer, (ramp(origin.offset(at).to_expr(INT32), 1, n),), shuffle([value], range(at, at + n)))
-            for at, n in self._pieces(store.buffer, type_, origin, set(range(type_.lanes)))
-        ]
-        return (held, *stores)
+        def change(expr: Expr) -> Expr:
+            lanes = _lanes(expr.args[0]) if expr.op is Op.LOAD and not expr.args[0].reads else None
+            if lanes:
+                return _joined([sources[(expr.data, expr.type.element, lane.shape), lane.constant] for lane in lanes])
+            return expr.with_args((*expr.args[:-1], _as_scatter(expr.args[-1]))) if expr.op in LOADS else expr
+
+        memo: dict[Expr, Expr] = {}
+        return tuple(map_stmt(stmt, lambda expr: rewrite(expr, change, lambda e: e.reads, memo)) for stmt in stmts)
+
+    def _wide_stores(self, stmts: Block) -> Block:
+        """Stores along one line wait, with their values in variables, until something else needs the buffer."""
+        result: list[Stmt] = []
+        waiting: dict[_Line, dict[int, tuple[Expr, int]]] = {}
+
+        def flush(buffers: Container[str], kept: _Line | None = None) -> None:
+            for line in [line for line in waiting if line[0] in buffers and line != kept]:
+                values = waiting.pop(line)
+                for index, offsets in self._pieces(line, set(values)):
+                    result.append(Store(line[0], (index,), _joined([values[offset] for offset in offsets])))
+
+        for stmt in stmts:
+            flush({buffer for expr in own_exprs(stmt) for buffer in expr.reads})
+            if not isinstance(stmt, Store):
+                flush({line[0] for line in waiting} if isinstance(stmt, Allocate | Free) else ())
+                result.append(stmt)
+            elif lanes := self._delayable_lanes(stmt):
+                line = (stmt.buffer, stmt.value.type.element, lanes[0].shape)
+                flush({stmt.buffer}, kept=line)
+                held = var(f"{stmt.buffer}.stored.{next(self._numbers)}", stmt.value.type)
+                result.append(Let(held.data, stmt.value))
+                waiting.setdefault(line, {}).update({lane.constant: (held, at) for at, lane in enumerate(lanes)})
+            else:
+                flush({stmt.buffer})
+                result.append(dataclasses.replace(stmt, indices=(_as_scatter(stmt.indices[0]),)))
+        flush({line[0] for line in waiting})
+        return tuple(result)
+
+    def _delayable_lanes(self, stmt: Store) -> list[Affine] | None:
+        if stmt.mask is not None or stmt.indices[0].reads:
+            return None
+        lanes = _lanes(stmt.indices[0])
+        is_wide = self._start_bytes.get(stmt.buffer, WIDEST_BYTES) > stmt.value.type.bytes
+        return lanes if lanes and is_wide and lanes[0].terms == lanes[-1].terms else None

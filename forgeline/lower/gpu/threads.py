@@ -50,9 +50,10 @@ class ThreadMapper:
         self._simplify = simplify
         self._per_thread = {THREAD.data}  # The variables that differ between the threads of a block.
         self.scratch: dict[str, Allocate] = {}
-        self.grid = [ONE, ONE, ONE]
+        self._extents: dict[int, Expr] = {}
         self.threads = self._threads_for(kernel.body)
         self.body = self._shared((kernel,), _Team(self.threads, THREAD))
+        self.grid = [self._extents.get(axis, ONE) for axis in range(len(BLOCKS))]
 
     def _threads_for(self, block: Block) -> Expr:
         loops = outermost_loops(block, LoopKind.GPU_THREAD)
@@ -118,7 +119,9 @@ class ThreadMapper:
             is_active = team.is_active & lt(turn, stmt.end - stmt.begin)
             inner = _Team(width, team.rank % width, is_active, team.number * extent + turn, team.count * extent)
             return _own_scope((Let(stmt.name, stmt.begin + turn), *self._shared(stmt.body, inner)))
-        if isinstance(stmt, If) and (stmt.condition.reads or not self._per_thread.isdisjoint(stmt.condition.free)):
+        if isinstance(stmt, If) and (
+            stmt.condition.has(Op.LOAD) or not self._per_thread.isdisjoint(stmt.condition.free)
+        ):
             sides = ((stmt.then, stmt.condition), (stmt.otherwise, ~stmt.condition))
             teams = [(block, dataclasses.replace(team, is_active=team.is_active & holds)) for block, holds in sides]
             return tuple(inner for block, part in teams for inner in _own_scope(self._shared(block, part)))
@@ -146,7 +149,8 @@ class ThreadMapper:
                     f"Use the innermost gpu_blocks loop, {loop_label(inner[-1])}, and no gpu_blocks of its own.",
                     stmt.site if isinstance(stmt, Allocate) else loop.site,
                 )
-        self.grid[axis] = self._simplify(maximum(self.grid[axis], self._largest[id(loop)]))
+        extent = self._largest[id(loop)]
+        self._extents[axis] = self._simplify(maximum(self._extents.get(axis, extent), extent))
         body = (Let(loop.name, loop.begin + BLOCKS[axis]), *self._shared(loop.body, team))
         return (If(lt(BLOCKS[axis], loop.end - loop.begin), body),)
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from forgeline.arith.intervals import Interval
 from forgeline.arith.simplify import Simplifier
-from forgeline.ir.expr import ONE, ZERO, Expr, Op, all_of, any_of, bitcast, eq, le, node, var
-from forgeline.ir.module import IS_QUERY, argument_dims
+from forgeline.ir.expr import ONE, ZERO, Expr, Op, all_of, any_of, eq, le, var
+from forgeline.ir.module import IS_QUERY, argument_dims, is_aligned
 from forgeline.ir.stmt import Assert, Block, Dim, Fault, If, Message, Propose, Require, Return, Stmt
-from forgeline.ir.types import HANDLE, UINT64, Type
+from forgeline.ir.types import Type
 from forgeline.ir.visit import substitute
 from forgeline.lang.pipeline.lowering.boxes import Boxes
 from forgeline.lang.pipeline.lowering.graph import Graph, Span
@@ -106,14 +106,11 @@ class Arguments:
             if (wanted := self._constrained.get(field.data)) is not None:
                 message: Message = (f"Constraint violated: {field.data} (", field, ") must be ", wanted)
                 stmts.append(Assert(eq(field, wanted), Fault.CONSTRAINT, message))
-        if constraints.host_alignment > 1:
-            start = node(
-                Op.ADDRESS, HANDLE, tuple(dim.min for dim in self._dims(constraints.buffer)), constraints.buffer
+        if (size := constraints.host_alignment) > 1:
+            message = (f"The host pointer of {constraints.buffer} is not aligned to {size} bytes",)
+            stmts.append(
+                Assert(is_aligned(constraints.buffer, self._dims(constraints.buffer), size), Fault.UNALIGNED, message)
             )
-            message = (
-                f"The host pointer of {constraints.buffer} is not aligned to {constraints.host_alignment} bytes",
-            )
-            stmts.append(Assert(eq(bitcast(UINT64, start) % constraints.host_alignment, 0), Fault.UNALIGNED, message))
         return stmts
 
     def _same_shape(self, first: str, other: str) -> list[Stmt]:

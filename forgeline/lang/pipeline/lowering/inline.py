@@ -18,6 +18,7 @@ from forgeline.ir.visit import find, replace_nodes
 from forgeline.lang.pipeline.model import FuncDef, PipelineDef, StageDef
 
 MOST_INLINED_CALLS = 100_000
+_VERBS = {LoopKind.VECTORIZED: "vectorize", LoopKind.UNROLLED: "unroll"}
 
 
 def inline_funcs(pipeline: PipelineDef) -> list[FuncDef]:
@@ -37,8 +38,8 @@ def _check_inlinable(func: FuncDef) -> None:
     for loop in func.stages[0].schedule.loops if len(func.stages) == 1 else ():
         if loop.kind is not LoopKind.SERIAL:
             raise ForgelineError(
-                f"{func.name}.{loop.var} cannot be {loop.kind.value}, because the function is scheduled inline. "
-                f"Give {func.name} a compute_at or compute_root.",
+                f"Cannot {_VERBS.get(loop.kind, 'parallelize')} dimension {loop.var} of function {func.name} because the "
+                f"function is scheduled inline. Give {func.name} a compute_at or compute_root.",
                 loop.site,
             )
 
