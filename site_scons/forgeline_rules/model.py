@@ -39,6 +39,7 @@ class Variant(NamedTuple):
     target: Target
     settings: Mapping[str, Setting]
     definition: str
+    sites: str
     params: str  # a file of the values that the params came to
 
 

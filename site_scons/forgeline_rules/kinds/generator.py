@@ -17,7 +17,6 @@ from forgeline.contract import outputs, params
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.jobs import CompileJob, DispatchJob, EvaluateJob
 from forgeline.contract.platforms import variant_name
-from forgeline.contract.target import Target
 from forgeline_rules import attributes
 from forgeline_rules.actions import COMPILER_TIMEOUT, RunJob
 from forgeline_rules.context import Context
@@ -43,7 +42,8 @@ def _analyse(context: Context) -> Provided:
     namespace, name = outputs.split_function(qualified)
     function = Function(name, namespace, _evaluate(context))
     header, archive = context.output(f"{context.name}.h"), context.output(f"lib{context.name}.a")
-    objects, emitted = _compile(context, function, header)
+    add_compiles = _compile_alone if len(function.variants) == 1 else _compile_variants
+    objects, emitted = add_compiles(context, function, header)
     add_archive(context, context.platform, objects, archive)
     library = Library(context.rule.label, context.libraries(), [header], [archive], function=function)
     return Provided(context.rule, [archive, header, *emitted], library, main=archive)
@@ -69,7 +69,8 @@ def _evaluate(context: Context) -> list[Variant]:
         values = {key: setting.value for key, setting in settings.items()}
         sites = {key: setting.site for key, setting in settings.items()}
         job = EvaluateJob(sources, folders, data, generator, str(target), values, sites, context.rule.site)
-        stem = _stem(context, target, targets)
+        detail = variant_name(target) if len(targets) > 1 else ""
+        stem = context.intermediate(f"{context.name}-{detail}" if detail else context.name)
         made = {role: f"{stem}.{role}" for role in ("definition", "sites", "params")}
         facts = {
             "generator": generator,
@@ -81,9 +82,9 @@ def _evaluate(context: Context) -> list[Variant]:
         }
         origins = {PARAM + key: os.path.basename(site.file) for key, site in sites.items()}
         action = RunJob(job, GENERATOR_TIMEOUT)
-        step = Step("evaluate", context.owner, action, made, inputs, facts, origins, _detail(target, targets))
+        step = Step("evaluate", context.owner, action, made, inputs, facts, origins, detail)
         context.analysis.graph.add(step)
-        variants.append(Variant(target, settings, made["definition"], made["params"]))
+        variants.append(Variant(target, settings, **made))
     return variants
 
 
@@ -101,50 +102,51 @@ def _param_files(context: Context) -> list[params.ParamFile]:
     ]
 
 
-def _compile(context: Context, function: Function, header: str) -> tuple[list[str], list[str]]:
+def _compile_alone(context: Context, function: Function, header: str) -> tuple[list[str], list[str]]:
     """Returns the objects, and the files of the `emit` kinds."""
-    kinds = [kind for kind in outputs.emit_kinds(context.get("emit")) if kind not in _ALWAYS_MADE]
-    targets = [variant.target for variant in function.variants]
-    objects, symbols = [], []
+    (variant,) = function.variants
+    emitted = {kind: context.output(context.name + outputs.suffix(kind, variant.target)) for kind in _kinds(context)}
+    made = {"object": context.intermediate(f"{context.name}.o"), **emitted, "c_header": header}
+    job = CompileJob("", "", function.name, function.name, function.namespace, list(made))
+    _add_compile(context, function, _compiling(job, variant), made, [variant], "")
+    return [made["object"]], list(emitted.values())
+
+
+def _compile_variants(context: Context, function: Function, header: str) -> tuple[list[str], list[str]]:
+    """As `_compile_alone`, with the dispatcher's object first."""
+    kinds, best = _kinds(context), function.variants[0]
+    objects: list[str] = []
     emitted: list[str] = []
-    for variant in function.variants:
-        target = variant.target
-        # The best variant's files go under the library's plain name.
-        is_best = target is targets[0]
-        name = context.name if is_best and len(targets) == 1 else f"{context.name}-{variant_name(target)}"
-        public = {
-            kind: context.output(
-                (context.name if is_best and kind != "object" else name) + outputs.suffix(kind, target)
-            )
-            for kind in kinds
-            if is_best or kind not in outputs.SAME_FOR_ALL_VARIANTS
-        }
-        made = {"object": f"{_stem(context, target, targets)}.o", **public}
-        if len(targets) == 1:
-            made["c_header"] = header
-            symbol = function.name
-        else:
-            symbol = outputs.variant_symbol(function.namespace, function.name, target)
-        job = CompileJob("", "", function.name, symbol, function.namespace if len(targets) == 1 else "", list(made))
-        sites = f"{os.path.splitext(variant.definition)[0]}.sites"
-        action = RunJob(job, COMPILER_TIMEOUT, definition=variant.definition, sites=sites)
-        _add_compile(context, function, action, made, [variant], _detail(target, targets))
+    symbols = [outputs.variant_symbol(function.namespace, function.name, each.target) for each in function.variants]
+    for variant, symbol in zip(function.variants, symbols, strict=True):
+        detail = variant_name(variant.target)
+        public = {}
+        for kind in kinds:
+            # The best variant's files go under the library's plain name, but `<name>.o` is the dispatcher.
+            stem = context.name if variant is best and kind != "object" else f"{context.name}-{detail}"
+            if variant is best or kind not in outputs.SAME_FOR_ALL_VARIANTS:
+                public[kind] = context.output(stem + outputs.suffix(kind, variant.target))
+        made = {"object": context.intermediate(f"{context.name}-{detail}.o"), **public}
+        job = CompileJob("", "", function.name, symbol, "", list(made))
+        _add_compile(context, function, _compiling(job, variant), made, [variant], detail)
         objects.append(made["object"])
         emitted += public.values()
-        symbols.append(symbol)
-    if len(targets) > 1:
-        is_public = "object" in kinds
-        file = context.name + outputs.suffix("object", targets[0])
-        dispatcher = context.output(file) if is_public else context.intermediate(file)
-        definitions = [variant.definition for variant in function.variants]
-        dispatch = DispatchJob([], symbols, function.name, function.namespace)
-        action = RunJob(dispatch, COMPILER_TIMEOUT, definitions=definitions)
-        _add_compile(
-            context, function, action, {"object": dispatcher, "c_header": header}, function.variants, "dispatch"
-        )
-        objects.insert(0, dispatcher)
-        emitted += [dispatcher] * is_public
-    return objects, emitted
+
+    file = context.name + outputs.suffix("object", best.target)
+    dispatcher = context.output(file) if "object" in kinds else context.intermediate(file)
+    dispatch = DispatchJob([], symbols, function.name, function.namespace)
+    action = RunJob(dispatch, COMPILER_TIMEOUT, definitions=[variant.definition for variant in function.variants])
+    _add_compile(context, function, action, {"object": dispatcher, "c_header": header}, function.variants, "dispatch")
+    return [dispatcher, *objects], [dispatcher, *emitted] if "object" in kinds else emitted
+
+
+def _kinds(context: Context) -> list[str]:
+    return [kind for kind in outputs.emit_kinds(context.get("emit")) if kind not in _ALWAYS_MADE]
+
+
+def _compiling(job: CompileJob, variant: Variant) -> RunJob:
+    """The source positions only word errors, so they are read but are no input: a comment must not cause a compile."""
+    return RunJob(job, COMPILER_TIMEOUT, definition=variant.definition, sites=variant.sites)
 
 
 def _add_compile(
@@ -163,14 +165,6 @@ def _add_compile(
     }
     inputs = [variant.definition for variant in variants]
     context.analysis.graph.add(Step("compile", context.owner, action, made, inputs, facts, {}, detail, cacheable=True))
-
-
-def _stem(context: Context, target: Target, targets: Sequence[Target]) -> str:
-    return context.intermediate("-".join(filter(None, [context.name, _detail(target, targets)])))
-
-
-def _detail(target: Target, targets: Sequence[Target]) -> str:
-    return variant_name(target) if len(targets) > 1 else ""
 
 
 def _analyse_group(context: Context) -> Provided:
