@@ -6,7 +6,6 @@ composite each level over the enlarged level below it.
 
 import forgeline as fl
 from generators.images import (
-    GUARD,
     TYPICAL_SIZE,
     c,
     channels_innermost,
@@ -22,6 +21,7 @@ from generators.images import (
 from generators.pyramids import double, halve
 
 ALPHA = 3
+LARGE_LEVELS = 4  # Coarser levels hold too few pixels to repay vectors, threads or code for their edges.
 
 
 @fl.generator(name="interpolate")
@@ -65,7 +65,7 @@ class Interpolate(fl.Generator):
         if self.target().has_gpu_feature():
             gpu_patches(self.output, 1, 2, 32, 8)
             for stage in pulled[1:] + pushed[1:-1]:
-                gpu_pixels(channels_innermost(stage.compute_root(), 4))
+                gpu_pixels(channels_innermost(stage.compute_root(), 4)).never_partition_all()
         else:
             self._schedule_cpu(pulled[1:], vertical_passes, pushed[1:-1])
 
@@ -76,12 +76,18 @@ class Interpolate(fl.Generator):
     def _schedule_cpu(self, pulled: list[fl.Func], vertical_passes: list[fl.Func], pushed: list[fl.Func]) -> None:
         lanes = self.natural_vector_size(fl.Float(32))
         parallel_strips(self.output, self.strip_rows, lanes)
-        for stage, rows in zip(pulled, vertical_passes, strict=True):
-            channels_innermost(stage.compute_root(), 4).vectorize(x, lanes, GUARD)
-            channels_innermost(rows.compute_at(stage, y), 4).vectorize(x, lanes)
-        for stage in pushed:
-            channels_innermost(stage.compute_root(), 4).vectorize(x, lanes, GUARD)
-        for stage in pulled[:3] + pushed[1:3]:
-            stage.parallel(y, 8, GUARD)
-        if pushed:
-            pushed[0].store_at(self.output, yo).compute_at(self.output, yi).fold_storage(y, 4)
+        for depth, (stage, rows) in enumerate(zip(pulled, vertical_passes, strict=True), 1):
+            stage.compute_root().bound(c, 0, 4).never_partition_all()
+            if depth <= LARGE_LEVELS:
+                channels_innermost(stage, 4).vectorize(x, lanes).parallel(y, 8)
+                channels_innermost(rows.compute_at(stage, y), 4).vectorize(x, lanes)
+        for depth, stage in enumerate(pushed, 1):
+            stage.compute_root().bound(c, 0, 4)
+            if depth <= LARGE_LEVELS:
+                channels_innermost(stage, 4).vectorize(x, lanes).never_partition([y])
+            else:
+                stage.never_partition_all()
+            if depth == 1:
+                stage.store_at(self.output, yo).compute_at(self.output, yi).fold_storage(y, 4)
+            elif depth <= LARGE_LEVELS:
+                stage.parallel(y, 8)
