@@ -45,7 +45,7 @@ def _operand(value: object, type_: IrType, beside: Callable[[int, IrType], ir.Ex
     number = as_number(value)
     if number is None:
         return None
-    return beside(number, type_) if isinstance(number, int) else promotion.float_literal(number)
+    return beside(number, type_) if isinstance(number, int) else promotion.float_literal(number, type_)
 
 
 def _mask(value: int, type_: IrType) -> ir.Expr:

@@ -10,7 +10,7 @@ import math
 
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import Op
-from forgeline.ir.types import BOOL, FLOAT32, INT32, INT64, UINT8, UINT64, Type
+from forgeline.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT64, Type
 from forgeline.lang.sites import fail, warn
 
 _FLOAT32_DIGITS = 7
@@ -23,10 +23,11 @@ def int_literal(value: int) -> ir.Expr:
     fail(f"an integer constant of {value.bit_length()} bits does not fit in any type")
 
 
-def float_literal(value: float) -> ir.Expr:
+def float_literal(value: float, beside: Type = FLOAT32) -> ir.Expr:
     constant = ir.const(value, FLOAT32)
-    # A short decimal such as 0.1 is inexact in either width, so only digits that float32 drops deserve a warning.
-    if math.isfinite(value) and constant.data != value and float(f"{value:.{_FLOAT32_DIGITS}g}") != value:
+    # A short decimal such as 0.1 is inexact in any width, so it deserves a warning only where float64 was meant.
+    is_short = float(f"{value:.{_FLOAT32_DIGITS}g}") == value
+    if math.isfinite(value) and constant.data != value and (beside is FLOAT64 or not is_short):
         warn(
             f"The floating-point value {value!r} will be interpreted as a float32 and lose precision; "
             "wrap it in f32() or f64() to say which is meant.",

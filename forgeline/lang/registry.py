@@ -155,7 +155,7 @@ def alias(**presets: dict[str, object]) -> Callable[[Registered], Registered]:
     site = user_site()
 
     def decorate(registered: Registered) -> Registered:
-        original = getattr(registered, "__dict__", {}).get("_entry")
+        original = getattr(registered, "__dict__", {}).get("_fl_entry")
         if not isinstance(original, Entry):
             fail("@alias can only be used in conjunction with @generator, and goes above it.", site)
         for name, values in presets.items():

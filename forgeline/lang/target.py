@@ -9,7 +9,7 @@ from typing import Any
 from forgeline.contract import host
 from forgeline.contract import target as contract
 from forgeline.contract.errors import ForgelineError
-from forgeline.contract.features import TUNE
+from forgeline.contract.features import TUNE, architecture_of
 from forgeline.contract.platforms import check_supported
 from forgeline.lang.enums import DeviceAPI, checked
 from forgeline.lang.sites import WrongTypeError, fail, user_site, wrong_type
@@ -84,8 +84,9 @@ class Target:
 
     @staticmethod
     def validate_target_string(name: str) -> bool:
+        """Whether it is spelt rightly. Making a Target of it also refuses features of another architecture."""
         try:
-            parsed = _parse(name)
+            parsed = _parse("-".join(part for part in name.split("-") if architecture_of(part) is None) or name)
         except ForgelineError:
             return False
         return parsed.arch != word(TargetArch.ArchUnknown) and parsed.os != word(TargetOS.OSUnknown)
@@ -137,8 +138,7 @@ class Target:
             return "cl_doubles" in self._features
         if "vulkan" in features:
             return ("vk_float64" if type.is_float() else "vk_int64") in self._features
-        lacking = {"d3d12compute", "webgpu", "metal"} if type.is_float() else {"d3d12compute", "webgpu"}
-        return lacking.isdisjoint(features)
+        return {"d3d12compute", "webgpu", "metal"}.isdisjoint(features)
 
     def natural_vector_size(self, type: Type) -> int:
         if self.arch is TargetArch.ArchUnknown or self.os is TargetOS.OSUnknown or not self.bits:

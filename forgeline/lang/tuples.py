@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from forgeline.ir import expr as ir
-from forgeline.lang.expr import Expr, to_ir, wrap
+from forgeline.lang.expr import Expr, ExprLike, as_number, to_ir, wrap
 from forgeline.lang.sites import WrongIndexError, fail, user_site
 
 
@@ -49,17 +50,24 @@ class Tuple(TupleLike):
         return f"<halide.Tuple of size {len(self)}>"
 
 
+def is_sequence(value: object) -> bool:
+    """A tuple, a list, or an instance of any class of the user's that has a length and can be indexed."""
+    if isinstance(value, ExprLike | str | bytes | Mapping):
+        return False
+    return hasattr(value, "__len__") and hasattr(value, "__getitem__") and as_number(value) is None
+
+
 def is_tuple(value: object) -> bool:
     """A reference to a Func with a single value is not one."""
-    return isinstance(value, tuple | list | Tuple) or (isinstance(value, TupleLike) and len(value) > 1)
+    return is_sequence(value) or (isinstance(value, TupleLike) and len(value) > 1)
 
 
-def members(value: object) -> tuple[ir.Expr, ...]:
+def members(value: Any) -> tuple[ir.Expr, ...]:
     """The values of a tuple, or a single value as a tuple of one."""
     if isinstance(value, TupleLike):
         return value._members()
-    if not isinstance(value, tuple | list):
+    if not is_sequence(value):
         return (to_ir(value),)
-    if not value:
+    if len(value) == 0:
         fail("A Tuple must have at least one element.")
-    return tuple([to_ir(member, "a member of a tuple") for member in value])
+    return tuple([to_ir(value[index], "a member of a tuple") for index in range(len(value))])

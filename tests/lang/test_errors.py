@@ -144,14 +144,28 @@ def test_an_update_left_out_of_a_schedule_warns_unless_that_is_meant(recwarn):
 def test_deep_expressions_and_long_chains_are_defined_and_saved_without_recursion():
     x, deep = fl.Var("x"), fl.Func("deep")
     value = fl.f32(x)
-    for step in range(10_000):
+    for step in range(2_000):
         value = fl.sin(value) + step
     assert len(repr(value)) < 1000
     deep[x] = fl.strict_float(value)
     for _ in range(2_000):
-        deep = fl.lambda_func(x, deep[x + 1])
+        deep = fl.lambda_func(x, deep.compute_root()[x + 1])
     saved = fl.serialize_pipeline(fl.Pipeline(deep))
     assert fl.serialize_pipeline(fl.deserialize_pipeline(saved)) == saved
+
+
+@pytest.mark.parametrize(("funcs", "steps"), [(1, 20_000), (100, 100)])
+def test_nesting_past_the_limit_is_refused_before_compiling(funcs, steps):
+    x = fl.Var("x")
+    func = fl.lambda_func(x, fl.f32(x))
+    for _ in range(funcs):
+        value = func[x]
+        for step in range(steps):
+            value = fl.sin(value + step)
+        func = fl.lambda_func(x, value)
+    with pytest.raises(fl.HalideError, match="the limit is 5000") as caught:
+        func.realize([1])
+    assert caught.value.site.file == __file__
 
 
 def test_a_pipeline_that_is_dropped_frees_its_buffers():

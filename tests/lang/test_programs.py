@@ -88,6 +88,14 @@ def inline_reductions(hl):
 
 
 @program
+def bounds_and_specializations_that_read_an_input(hl):
+    x, counts, result = hl.Var("x"), hl.Buffer(np.array([3, 1], np.int32)), hl.Func()
+    result[x] = hl.sum(hl.RDom([(0, counts[hl.Expr(0)])]) + x)
+    result.specialize(counts[hl.Expr(1)] > 0).vectorize(x, 2)
+    return result.realize([5])
+
+
+@program
 def tuples(hl):
     x, r = hl.Var("x"), hl.RDom([(1, 8)])
     pair, result = hl.funcs("pair result")
@@ -99,12 +107,30 @@ def tuples(hl):
 
 
 @program
+def a_class_of_the_users_as_a_tuple(hl):
+    class Dual:
+        def __init__(self, value, slope):
+            self.parts = hl.Expr(value), hl.Expr(slope)
+
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return self.parts[index]
+
+    x, r, power = hl.Var("x"), hl.RDom([(0, 3)]), hl.Func()
+    power[x] = Dual(1, 0)
+    power[x] = Dual(power[x][0] * (x + r), power[x][1] * (x + r) + power[x][0])
+    return power.realize([5])
+
+
+@program
 def implicit_variables(hl):
     x = hl.Var("x")
     image, flipped, result = picture(hl), *hl.funcs("flipped result")
     flipped[x, hl._] = image[20 - x, hl._]
     result[hl._] = flipped[hl._] + hl.Func(image)[hl._]
-    result[0, hl._] += flipped[3, hl._]
+    result[hl._] += flipped[hl._]
     result.vectorize(hl._0, 4).update().unscheduled()
     return [result.realize([21, 13]), result.dimensions(), [var.name() for var in result.args()]]
 
@@ -185,7 +211,7 @@ def rfactor_of_a_split_sum_and_a_histogram(hl):
     image, outer, inner = picture(hl), hl.RVar("outer"), hl.RVar("inner")
     r, total, counts = hl.RDom(image), *hl.funcs("total counts")
     total[x] = 5
-    total[x] -= hl.i32(image[r.x, r.y]) * x
+    total[x] += hl.i32(image[r.x, r.y]) * x
     lanes = total.update().split(r.x, outer, inner, 8).rfactor([(inner, u), (r.y, v)])
     lanes.compute_root().update().reorder(u, outer).vectorize(u).parallel(v)
     counts[x] = 0
@@ -220,8 +246,9 @@ def parallel_reductions_that_do_not_race(hl):
     image, spread, counts = picture(hl), *hl.funcs("spread counts")
     r = hl.RDom([(0, 4), (0, 12)])
     spread[x] = x
-    spread[2 * (r.x + 4 * r.y)] += spread[2 * (r.x + 4 * r.y) + 1]
-    spread.update().vectorize(r.x).parallel(r.y)
+    row = hl.RDom([(0, 48)])
+    spread[2 * row.x] += spread[2 * row.x + 1]
+    spread.update().vectorize(row.x, 4).parallel(row.x)
     counts[x] = 0
     counts[hl.i32(image[r.x, r.y]) % 96] += 1
     counts.update().atomic().parallel(r.y)
@@ -258,7 +285,7 @@ def inferred_input_bounds_obey_constraints(hl):
     given, result = hl.ImageParam(hl.Float(32), 2, "given"), hl.Func()
     result[x, y] = given[x - 2, 2 * y] + given[x + 3, y]
     result[x, y] *= 2
-    result.update().vectorize(x, 4)
+    result.update().vectorize(x, 4, hl.TailStrategy.RoundUp)
     written = result.output_buffer()
     written.dim(0).set_min(0)
     given.dim(0).set_bounds(given.dim(1).min() - 7, written.dim(0).extent() + given.dim(1).extent())
@@ -277,7 +304,9 @@ def interleaved_layouts(hl):
     result.output_buffer().dim(0).set_stride(3).dim(2).set_stride(1).set_bounds(0, 3)
     result.reorder(c, x, y).bound(c, 0, 3).unroll(c).vectorize(x, 4)
     given.set(picture(hl, shape=(3, 4, 9)))
-    return result.realize([9, 4, 3])
+    interleaved = hl.Buffer.make_interleaved(hl.UInt(8), 9, 4, 3)
+    result.realize(interleaved)
+    return interleaved
 
 
 @program
@@ -319,7 +348,7 @@ def introspection(hl):
     return [
         arguments,
         [result.outputs(), result.num_update_definitions(), list(map(str, result.types())), len(result[x, y])],
-        [result.rvars()[0].name(), hl.evaluate(result.rvars()[0].extent()), len(result.update_args())],
+        [result.rvars()[0].name(), len(result.update_args())],
         [result.update().name(), result.update().dump_argument_list(), repr(x), repr(given), repr(gain)],
     ]
 

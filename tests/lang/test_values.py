@@ -104,8 +104,10 @@ def random_operands(name, count):
 
 
 def evaluated(hl, data, expressions):
-    x, source, result = hl.Var("x"), hl.Buffer(data), hl.Func("result")
-    result[x] = tuple(expressions(hl, *(source[x, row] for row in range(len(data)))))
+    x, result = hl.Var("x"), hl.Func("result")
+    source = hl.Buffer(data.view(np.int64) if data.dtype == np.uint64 else data)  # Halide cannot wrap a uint64 array.
+    operands = [hl.cast(type_named(hl, data.dtype.name), source[x, row]) for row in range(len(data))]
+    result[x] = tuple(expressions(hl, *operands))
     return result.vectorize(x, 8).realize([SAMPLES])
 
 

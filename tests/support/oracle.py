@@ -29,7 +29,7 @@ def assert_same(ours, theirs, tolerance=0.0):
         else:
             np.testing.assert_array_equal(ours, theirs)
     else:
-        assert ours == theirs
+        assert ours == theirs, f"Forgeline gives {ours!r}, and Halide {theirs!r}"
 
 
 def assert_agrees_with_halide(program, tolerance=1e-5):

@@ -10,11 +10,14 @@ from forgeline.lang.expr import Expr, to_condition, to_ir, wrap
 from forgeline.lang.sites import fail
 from forgeline.lang.types import Type, value_type
 
-REQUIREMENT_FAILED = "Requirement Failed: (false)"
 
-
-def message_parts(parts: Iterable[object]) -> tuple[ir.Expr, ...]:
+def _message_parts(parts: Iterable[object]) -> tuple[ir.Expr, ...]:
     return tuple(ir.string(part) if isinstance(part, str) else to_ir(part, "a part of a message") for part in parts)
+
+
+def failure_message(parts: Iterable[object]) -> tuple[ir.Expr, ...]:
+    """Halide's wording, with a space before each part."""
+    return _message_parts(["Requirement Failed: (false)", *(each for part in parts for each in (" ", part))])
 
 
 def print_(*parts: object) -> Expr:
@@ -23,7 +26,7 @@ def print_(*parts: object) -> Expr:
 
 
 def print_when(condition: object, *parts: object) -> Expr:
-    message = message_parts(parts)
+    message = _message_parts(parts)
     if not message:
         fail("print() needs at least one value to print.")
     test = to_condition(condition, "The condition of print_when")
@@ -33,7 +36,7 @@ def print_when(condition: object, *parts: object) -> Expr:
 def require(condition: object, value: object, *message: object) -> Expr:
     """`value`; but if the condition is false, the pipeline fails with the message."""
     node, test = to_ir(value), to_condition(condition, "The condition of require")
-    return wrap(ir.node(Op.REQUIRE, node.type, (node, test, *message_parts((REQUIREMENT_FAILED, *message)))))
+    return wrap(ir.node(Op.REQUIRE, node.type, (node, test, *failure_message(message))))
 
 
 def undef(type_: Type) -> Expr:

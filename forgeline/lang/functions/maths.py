@@ -33,13 +33,20 @@ def _test(name: str) -> Callable[[object], Expr]:
     return apply
 
 
-floor, ceil, trunc, round_ = map(_unary, ("floor", "ceil", "trunc", "round"))
+floor, ceil, trunc = map(_unary, ("floor", "ceil", "trunc"))
 sqrt, exp, log, erf = map(_unary, ("sqrt", "exp", "log", "erf"))
 sin, cos, tan, asin, acos, atan = map(_unary, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, tanh, asinh, acosh, atanh = map(_unary, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
 fast_exp, fast_log, fast_sin, fast_cos = map(_unary, ("fast_exp", "fast_log", "fast_sin", "fast_cos"))
 fast_inverse, fast_inverse_sqrt = map(_unary, ("fast_inverse", "fast_inverse_sqrt"))
 is_nan, is_inf, is_finite = map(_test, ("is_nan", "is_inf", "is_finite"))
+
+
+def round_(value: object) -> Expr:
+    """To the nearest whole number, and from halfway to the even one."""
+    node = to_ir(value)
+    node = node if node.type.is_float else promotion.as_float(node)
+    return wrap(ir.intrinsic("round", node.type, node))
 
 
 def fract(value: object) -> Expr:
@@ -152,6 +159,6 @@ def _fixed_point_weight(weight: ir.Expr, unsigned: Type) -> ir.Expr:
         exact = FLOAT64 if unsigned.bits == 32 else promotion.common_type(weight.type, FLOAT32)
         return ir.cast(unsigned, promotion.cast(exact, weight) * unsigned.maximum)
     if weight.type.bits > unsigned.bits:
-        return ir.cast(unsigned, ir.binary(Op.SHR, weight, weight.type.bits - unsigned.bits))
+        return ir.cast(unsigned, weight // (int(weight.type.maximum) // int(unsigned.maximum)))
     scale = int(unsigned.maximum) // int(weight.type.maximum)
     return weight if scale == 1 else promotion.cast(unsigned, weight) * scale

@@ -46,7 +46,7 @@ class Build:
         self.inputs: dict[str, Any] = {}
         self.outputs: dict[str, Func] = {}
         self.requirements: list[model.Requirement] = []
-        self.is_configuring = False
+        self._is_configuring = False
         self._unread = dict(settings)
         self._autoscheduler_site: Site | None = None
         self._is_configured = False
@@ -92,7 +92,16 @@ class Build:
         if hasattr(Generator, name):
             fail(f"The name '{name}' is not valid for a GeneratorParam, Input, or Output: Generator uses it.", site)
 
-    def add_port(self, name: str, port: Port) -> None:
+    def add_configured(self, direction: str, name: str, port: object) -> None:
+        if not self._is_configuring:
+            fail(f"Can only call add_{direction}() from the configure() method.")
+        if isinstance(name, str) and hasattr(self.generator, name):
+            fail(f"Cannot call add_{direction}('{name}') because the class already has a member of that name.")
+        if not isinstance(port, Port) or (port.role == "output") != (direction == "output"):
+            fail(f"Cannot call add_{direction}() with an object of type '{type(port).__name__}'.")
+        self._add_port(name, port)
+
+    def _add_port(self, name: str, port: Port) -> None:
         self._check_name(name, port.site)
         types = self._resolved(name, "type", port, port.declared_types or None, checked_types)
         rank = self._resolved(name, "dim", port, port.declared_dimensions, lambda k, v: checked_value(k, int, v))
@@ -144,13 +153,13 @@ class Build:
                     "allow_out_of_order_inputs_and_outputs() to return True.",
                     site=port.site,
                 )
-            self.add_port(name, port)
-        self.is_configuring = True
+            self._add_port(name, port)
+        self._is_configuring = True
         try:
             with self.generator.context():
                 self.generator.configure()
         finally:
-            self.is_configuring, self._is_configured = False, True
+            self._is_configuring, self._is_configured = False, True
         for key, setting in self._unread.items():
             hint = suggestion(key, self.params) or f"; its params are: {', '.join(self.params) or 'none'}"
             fail(f"Generator {self.name} has no GeneratorParam named '{key}'{hint}", setting.site or self.site)

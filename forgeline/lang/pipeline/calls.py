@@ -14,13 +14,13 @@ from forgeline.lang.expr import Expr, ExprLike, to_ir, wrap
 from forgeline.lang.pipeline.state import FuncState, Source
 from forgeline.lang.pipeline.variables import PLACEHOLDER, implicit_vars
 from forgeline.lang.sites import fail
-from forgeline.lang.tuples import TupleLike
+from forgeline.lang.tuples import TupleLike, is_sequence
 
 
-def coordinates(source: Source, key: object) -> tuple[ir.Expr, ...]:
+def coordinates(source: Source, key: Any) -> tuple[ir.Expr, ...]:
     """An index as int32 expressions, with any `_` still in it."""
     args = []
-    for position, item in enumerate(key if isinstance(key, tuple | list) else (key,), 1):
+    for position, item in enumerate(key if key.__class__ is tuple or is_sequence(key) else (key,), 1):
         arg = to_ir(item, f'argument {position} in the call to "{source.label}"')
         if not INT32.holds(arg.type):
             fail(
@@ -63,7 +63,7 @@ def load_buffer(source: Source, key: object) -> Expr:
     return wrap(loads(source, coordinates(source, key))[0])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FirstUpdate(ExprLike):
     """`f[x] + e` before `f` is defined. Assigned to `f[x]`, it also defines `f` as the operator's identity."""
 

@@ -9,7 +9,10 @@ from forgeline.ir.stmt import LoopKind
 from forgeline.lang.names import label_of
 from forgeline.lang.pipeline.graph import Graph, called
 from forgeline.lang.pipeline.state import FuncState, ScheduleState, Source
+from forgeline.lang.pipeline.wrappers import callee
 from forgeline.lang.sites import fail, unsupported, warn
+
+MAX_DEPTH = 5000
 
 _OTHER_GPUS = ("opencl", "metal", "vulkan", "d3d12compute", "webgpu")
 
@@ -23,9 +26,26 @@ def check_pipeline(graph: Graph, target: Target) -> None:
         for schedule in schedules:
             _check_device(func, schedule, target)
         _warn_of_unscheduled_updates(func)
+    _check_depth(graph)
     used = set(graph.funcs)
     for source in (*graph.funcs, *graph.inputs):
         _check_wrappers(source, used)
+
+
+def _check_depth(graph: Graph) -> None:
+    """Compile time grows faster than the depth of an expression, and inlining adds depths together."""
+    inlined: dict[Source, int] = {}
+    for func in graph.funcs:
+        beneath = max((inlined.get(callee(source, func), 0) for source in called(func)), default=0)
+        depth = max((expr.depth for expr in func.exprs()), default=0) + beneath
+        if depth > MAX_DEPTH:
+            fail(
+                f"Func {func.label} nests {depth} operations deep, with the Funcs that are inlined into it; the limit "
+                f"is {MAX_DEPTH}. Use an RDom for repeated steps, or split it into Funcs with compute_root().",
+                func.site,
+            )
+        if len(func.stages) == 1 and (func.compute_at is None or func.compute_at.level.place == "inlined"):
+            inlined[func] = depth
 
 
 def _with_specializations(schedule: ScheduleState) -> Iterator[ScheduleState]:

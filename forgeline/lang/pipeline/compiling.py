@@ -91,8 +91,11 @@ class Module:
             fail(f"Module {self._name} is empty; make one with compile_to_module().")
         _write_outputs(outputs, definition.target, lambda kinds: hook.function_files([definition], self._name, kinds))
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"Module.{name} is not supported; a Module has name(), target() and compile()")
+    def _unsupported(self, *args: object) -> NoReturn:
+        unsupported("Looking inside a Module, or changing one,", "it has name(), target() and compile()")
+
+    append = buffers = submodules = resolve_submodules = compile_to_buffer = _unsupported
+    get_auto_scheduler_results = set_auto_scheduler_results = get_metadata_name_map = remap_metadata_name = _unsupported
 
     def __repr__(self) -> str:
         return f"<halide.Module '{self._name}'>"
@@ -106,8 +109,8 @@ class Compilable:
 
     def _jit_target(self, given: Target | None) -> contract.Target:
         """The one given, or else the one that it was last compiled for."""
-        known = self._pipeline().compiled
-        return next(reversed(known)) if given is None and known else compiler_target(given, _JIT)
+        last: contract.Target | None = self._pipeline().last_target.value
+        return last if given is None and last else compiler_target(given, _JIT)
 
     def realize(self, sizes: Any = (), target: Target | None = None, *, dst: Any = None) -> Any:
         """Given sizes, return a new Buffer, or a tuple of them. Given Buffers or arrays, fill them."""

@@ -28,7 +28,7 @@ MAX_DIMENSIONS = 16
 def assign(func: FuncState, key: object, value: object) -> None:
     """`func[key] = value`."""
     args = coordinates(func, key)
-    if isinstance(value, FirstUpdate) and value.ref.func is func and not func.is_defined:
+    if isinstance(value, FirstUpdate):
         _define_first_update(func, args, value)
     else:
         define(func, args, members(value))
@@ -179,8 +179,11 @@ def _check_update_shape(func: FuncState, where: str, args: Sequence[ir.Expr], va
 
 
 def _define_first_update(func: FuncState, args: tuple[ir.Expr, ...], update: FirstUpdate) -> None:
-    if update.ref.args != args:
-        fail(f"Cannot use an unevaluated reference to '{func.label}' to define an update at a different location.")
+    misuse = f"Cannot use an unevaluated reference to '{update.ref.func.label}' to define an update"
+    if update.ref.func is not func or update.ref.args != args:
+        fail(f'{misuse} at a different location. Func "{update.ref.func.label}" has not yet been defined.')
+    if func.is_defined:
+        fail(f"{misuse} when a pure definition already exists.")
     point = _with_implicit_vars(func, args, [update.operand])
     variables = [
         arg if is_pure_var(arg) and arg not in point[:axis] else ir.var(fresh_var()) for axis, arg in enumerate(point)

@@ -159,7 +159,7 @@ class _FuncFreezer:
     def _record(self, record: Any) -> Any:
         """A record of the model whose strings are all names of variables."""
         values = {field.name: getattr(record, field.name) for field in fields(record)}
-        exprs = {name: self._expr(value) for name, value in values.items() if isinstance(value, ir.Expr)}
+        exprs = {name: self.scope.expr(value) for name, value in values.items() if isinstance(value, ir.Expr)}
         variables = {name: self.scope.var(value) for name, value in values.items() if isinstance(value, str)}
         return replace(record, **exprs, **variables)
 
@@ -175,7 +175,7 @@ class _FuncFreezer:
             steps=tuple(map(self._record, schedule.steps)),
             loops=tuple(model.Loop(var(loop.var), loop.kind, loop.partition, loop.site) for loop in schedule.loops),
             specializations=tuple(
-                model.Specialization(self._expr(condition), self._schedule(inner))
+                model.Specialization(self.scope.expr(condition), self._schedule(inner))
                 for condition, inner in schedule.specializations
             ),
             failure=schedule.failure,

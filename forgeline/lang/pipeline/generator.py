@@ -27,25 +27,25 @@ _request: ContextVar[tuple[str, Mapping[str, Setting]] | None] = ContextVar("gen
 
 
 class Generator:
-    """`@generator` adds this as a base, so a class need not name it."""
+    """`@generator` adds this as a base, so a class need not name it. Its private names keep clear of the user's."""
 
-    _entry: ClassVar[Entry | None] = None
+    _fl_entry: ClassVar[Entry | None] = None
 
     def __init__(self, generator_params: Mapping[str, object] | None = None) -> None:
         if not isinstance(generator_params, Mapping | None):
             fail("generator_params must be a dict.")
-        name, settings = _request.get() or (self._entry.name if self._entry else type(self).__name__, {})
+        name, settings = _request.get() or (self._fl_entry.name if self._fl_entry else type(self).__name__, {})
         _request.set(None)
         here = user_site()
         given = {key: Setting(value, here) for key, value in (generator_params or {}).items()}
-        site = self._entry.site if self._entry else here
-        self._build = Build(self, name, site, active_generator_context(), {**settings, **given})
+        site = self._fl_entry.site if self._fl_entry else here
+        self._fl_build = Build(self, name, site, active_generator_context(), {**settings, **given})
 
     def __setattr__(self, name: str, value: object) -> None:
-        if "_build" in vars(self) and self._build.declares(name):
+        if "_fl_build" in vars(self) and self._fl_build.declares(name):
             remedy = f"define it by indexing, as in `self.{name}[x] = …`"
             raise WrongAttributeError(
-                f"Invalid write to field '{name}': {remedy if name in self._build.outputs else 'it is read-only'}.",
+                f"Invalid write to field '{name}': {remedy if name in self._fl_build.outputs else 'it is read-only'}.",
                 user_site(),
             )
         super().__setattr__(name, value)
@@ -57,54 +57,45 @@ class Generator:
         """Runs once the params are known, and may call `add_input` and `add_output`."""
 
     def generate(self) -> None:
-        fail(f"Generator '{self._build.name}' must have a generate() method.", self._build.site)
+        fail(f"Generator '{self._fl_build.name}' must have a generate() method.", self._fl_build.site)
 
     def target(self) -> Target:
-        return Target(self._build.target)
+        return Target(self._fl_build.target)
 
     def autoscheduler(self) -> AutoschedulerParams:
-        return self._build.autoscheduler
+        return self._fl_build.autoscheduler
 
     def using_autoscheduler(self) -> bool:
-        return bool(self._build.autoscheduler.name)
+        return bool(self._fl_build.autoscheduler.name)
 
     def context(self) -> GeneratorContext:
-        return GeneratorContext(self._build.target, self._build.autoscheduler)
+        return GeneratorContext(self._fl_build.target, self._fl_build.autoscheduler)
 
     def natural_vector_size(self, type: Type) -> int:
-        return self._build.target.natural_vector_size(type)
+        return self._fl_build.target.natural_vector_size(type)
 
     def add_requirement(self, condition: object, *message: object) -> None:
-        self._build.requirements.append(requirement(condition, message))
-
-    def _add(self, direction: str, name: str, port: object) -> None:
-        if not self._build.is_configuring:
-            fail(f"Can only call add_{direction}() from the configure() method.")
-        if isinstance(name, str) and hasattr(self, name):
-            fail(f"Cannot call add_{direction}('{name}') because the class already has a member of that name.")
-        if not isinstance(port, Port) or (port.role == "output") != (direction == "output"):
-            fail(f"Cannot call add_{direction}() with an object of type '{type(port).__name__}'.")
-        self._build.add_port(name, port)
+        self._fl_build.requirements.append(requirement(condition, message))
 
     def add_input(self, name: str, io: object) -> None:
-        self._add("input", name, io)
+        self._fl_build.add_configured("input", name, io)
 
     def add_output(self, name: str, io: object) -> None:
-        self._add("output", name, io)
+        self._fl_build.add_configured("output", name, io)
 
     @classmethod
     def call(cls, *args: object, generator_params: Mapping[str, object] | None = None, **inputs: object) -> Any:
         """Build this generator inside another pipeline. Returns its output, or a tuple of several."""
-        build = (cls() if generator_params is None else cls(generator_params=generator_params))._build
+        build = (cls() if generator_params is None else cls(generator_params=generator_params))._fl_build
         build.bind_inputs(args, inputs)
         build.pipeline()
         outputs = tuple(build.outputs.values())
         return outputs[0] if len(outputs) == 1 else outputs
 
     def compile_to_callable(self) -> compiled.Callable:
-        pipeline, arguments = self._build.scheduled_pipeline()
-        target = compiler_target(self._build.target, "HL_JIT_TARGET")
-        return running.compile_to_callable(pipeline, arguments, target, identifier(self._build.name))
+        pipeline, arguments = self._fl_build.scheduled_pipeline()
+        target = compiler_target(self._fl_build.target, "HL_JIT_TARGET")
+        return running.compile_to_callable(pipeline, arguments, target, identifier(self._fl_build.name))
 
 
 @dataclass(frozen=True)
@@ -135,10 +126,10 @@ class _Blueprint:
                 instance = self.cls()
         finally:
             _request.reset(token)
-        if "_build" not in vars(instance):
-            site = self.cls._entry.site if self.cls._entry else None
+        if "_fl_build" not in vars(instance):
+            site = self.cls._fl_entry.site if self.cls._fl_entry else None
             fail(f"The __init__ of generator {name} must call super().__init__().", site)
-        return instance._build.definition(target)
+        return instance._fl_build.definition(target)
 
 
 def generator(name: str = "") -> Callable[[type], Any]:
@@ -154,7 +145,7 @@ def generator(name: str = "") -> Callable[[type], Any]:
         identity = {field: getattr(cls, field) for field in ("__module__", "__qualname__", "__doc__")}
         registered: type[Generator] = type(cls)(cls.__name__, bases, identity)
         entry = Entry(name or registry.default_name(cls), _Blueprint(registered), cls.__module__, site)
-        registered._entry = registry.register(entry)
+        registered._fl_entry = registry.register(entry)
         return registered
 
     return decorate

@@ -8,9 +8,9 @@ from typing import Any
 from forgeline.contract.target import Target
 from forgeline.ir import expr as ir
 from forgeline.ir.visit import find
-from forgeline.lang.names import owner_of, owners
+from forgeline.lang.names import owners
 from forgeline.lang.pipeline import model
-from forgeline.lang.pipeline.state import FuncState, ParameterState, Source, Tracked
+from forgeline.lang.pipeline.state import FuncState, ParameterState, Slot, Source, Tracked
 from forgeline.lang.pipeline.wrappers import callee
 from forgeline.lang.sites import fail
 
@@ -25,7 +25,8 @@ class PipelineState(Tracked):
             output.is_sealed = True
         self.outputs = tuple(outputs)
         self.requirements = tuple(requirements)
-        self.compiled: dict[Target, Any] = {}  # What `running` keeps for each target, the latest last.
+        self.compiled: dict[Target, Any] = {}  # What `running` keeps for each target.
+        self.last_target = Slot()
 
 
 def called(func: FuncState) -> list[Source]:
@@ -36,9 +37,7 @@ def called(func: FuncState) -> list[Source]:
 
 
 def _sources(func: FuncState) -> list[Source]:
-    variables = [node.data for node in find(func.exprs(), ir.Op.VAR)]
-    parameters = [owner for owner in map(owner_of, variables) if isinstance(owner, ParameterState)]
-    return [*(callee(source, func) for source in called(func)), *parameters]
+    return [*(callee(source, func) for source in called(func)), *owners(func.exprs(), ParameterState)]
 
 
 def callees_first(outputs: Sequence[FuncState], needs: Callable[[FuncState], list[Source]]) -> list[Source]:

@@ -39,7 +39,7 @@ class _Reduction:
 
     def result(self, initial: Sequence[ir.Expr], step: Callable[..., Sequence[ir.Expr]]) -> tuple[Expr, ...]:
         define(self.func, self.point, initial)
-        define(self.func, self.point, step(*loads(self.func, self.point)), self.domain)
+        define(self.func, self.point, step(*loads(self.func, self.point)))
         return tuple(map(wrap, loads(self.func, self.free)))
 
 

@@ -10,10 +10,10 @@ from typing import NoReturn
 from forgeline.contract.errors import suggestion
 from forgeline.ir import expr as ir
 from forgeline.ir.stmt import LoopKind, Partition
-from forgeline.lang.names import label_of
+from forgeline.lang.names import label_of, stem_of
 from forgeline.lang.pipeline import model
 from forgeline.lang.pipeline.races import is_independent
-from forgeline.lang.pipeline.reducers import find_reducer
+from forgeline.lang.pipeline.reducers import is_order_free
 from forgeline.lang.pipeline.state import FuncState, LoopState, ScheduleState, StageState
 from forgeline.lang.pipeline.variables import LoopName, fresh_var, var_key
 from forgeline.lang.sites import fail, user_site
@@ -86,7 +86,7 @@ class LoopEditor:
 
     def split_off(self, var: LoopName, factor: ir.Expr, tail: model.Tail) -> LoopName:
         """Split, keeping the name for the outer loop. Returns the inner one."""
-        inner = LoopName(fresh_var("r" if var.is_reduction else "v"), var.is_reduction)
+        inner = LoopName(fresh_var(f"{stem_of(label_of(var.name))}$inner"), var.is_reduction)
         self.split(var, var, inner, factor, tail)
         return inner
 
@@ -151,7 +151,7 @@ class LoopEditor:
         for inner, outer in itertools.combinations([loop for loop in loops if loop.reduces], 2):
             is_swapped = before.index(inner) > before.index(outer)
             if is_swapped and self._is_ordered(inner) and self._is_ordered(outer):
-                if find_reducer(self.func, self.stage):
+                if is_order_free(self.func, self.stage):
                     return
                 self.refuse(
                     f"can't {action} RVars {label_of(inner.var)} and {label_of(outer.var)} because it may change the "
@@ -196,7 +196,7 @@ class LoopEditor:
         self.schedule.is_atomic = self.schedule.is_touched = True
 
     def _is_commutative(self) -> bool:
-        return bool(find_reducer(self.func, self.stage)) or not any(map(self._is_ordered, self.schedule.loops))
+        return is_order_free(self.func, self.stage) or not any(map(self._is_ordered, self.schedule.loops))
 
     def specialize(self, condition: ir.Expr) -> LoopEditor:
         """A copy of the schedule so far, for when the condition holds. Asking again gives the same one."""

@@ -16,7 +16,7 @@ def identifier(label: str) -> str:
 
 
 def _plain(label: str) -> str:
-    return "$".join(map(identifier, stem_of(label).split("$")))
+    return re.sub(r"[^\w$]|^$", "_", stem_of(label), flags=re.ASCII)
 
 
 class Namespace:
@@ -47,5 +47,6 @@ class VarNames:
         if key not in self._names:
             # The `$` keeps an automatic name clear of one that the user gives to a later variable.
             label = label_of(name)
-            self._names[key] = self._space.claim(_plain(label) + "$" * (stem_of(label) != label))
+            needs_mark = stem_of(label) != label and "$" not in label
+            self._names[key] = self._space.claim(_plain(label) + "$" * needs_mark)
         return self._names[key]

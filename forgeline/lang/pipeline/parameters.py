@@ -244,7 +244,7 @@ class OutputImageParam(Handle):
 
     def __repr__(self) -> str:
         if not self.defined():
-            return f"<undefined halide.{type(self).__name__}>"
+            return f"<halide.{type(self).__name__} {type(self).__name__}()>"
         return f"<halide.{type(self).__name__} '{self.name()}', dims: {self.dimensions()}, type: {self.type()}>"
 
 

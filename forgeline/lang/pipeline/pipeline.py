@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from forgeline.contract.errors import Site
 from forgeline.ir import expr as ir
 from forgeline.lang.expr import to_condition
-from forgeline.lang.functions.effects import REQUIREMENT_FAILED, message_parts
+from forgeline.lang.functions.effects import failure_message
 from forgeline.lang.names import automatic
 from forgeline.lang.pipeline import model
 from forgeline.lang.pipeline.compiling import Compilable
@@ -22,10 +22,8 @@ from forgeline.lang.tuples import is_tuple
 
 def requirement(condition: object, message: Iterable[object]) -> model.Requirement:
     test = require_invariant(to_condition(condition, "A requirement"), "Requirement")
-    parts: list[str | ir.Expr] = [REQUIREMENT_FAILED]
-    for part in message_parts(message):
-        parts += " ", part.data if part.op is ir.Op.STRING else require_invariant(part, "A requirement's message")
-    return model.Requirement(test, tuple(parts))
+    parts = [require_invariant(part, "A requirement's message") for part in failure_message(message)]
+    return model.Requirement(test, tuple(part.data if part.op is ir.Op.STRING else part for part in parts))
 
 
 def refuse_autoscheduler(name: str, site: Site | None = None) -> NoReturn:
@@ -73,7 +71,7 @@ class Pipeline(Compilable):
         refuse_autoscheduler(autoscheduler_params.name)
 
     def __repr__(self) -> str:
-        return f"<halide.Pipeline {[func.name() for func in self.outputs()]}>"
+        return f"<halide.Pipeline {[func.name() for func in self.outputs()] or 'Pipeline()'}>"
 
 
 def _evaluate(expr: object, on_gpu: bool) -> Any:

@@ -14,6 +14,7 @@ from forgeline.ir import expr as ir
 from forgeline.ir.expr import Op
 from forgeline.ir.types import Number, Type
 from forgeline.lang.pipeline.calls import loads
+from forgeline.lang.pipeline.defining import self_references
 from forgeline.lang.pipeline.state import FuncState, StageState
 
 Values = Sequence[ir.Expr]
@@ -52,6 +53,13 @@ def find_reducer(func: FuncState, stage: StageState) -> Reducer | None:
         if reducer is not None and not any(operand.reads & own for operand in reducer.operands):
             return reducer
     return None
+
+
+def is_order_free(func: FuncState, stage: StageState) -> bool:
+    """Whether the turns of an update may run in any order: they reduce, or they all store the same values."""
+    varying = {reduction.var for reduction in stage.reductions}
+    stores_one_value = all(varying.isdisjoint(value.free) for value in stage.values)
+    return (stores_one_value and not self_references(func, stage.computed())) or bool(find_reducer(func, stage))
 
 
 def _memberwise(current: Values, values: Values, own: frozenset[str]) -> Reducer | None:

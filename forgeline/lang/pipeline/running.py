@@ -56,9 +56,9 @@ def freeze_inferred(pipeline: PipelineState, target: Target) -> tuple[Definition
 
 def compiled(pipeline: PipelineState, target: Target) -> Compiled:
     """Compile, unless nothing that this pipeline depends on has changed."""
-    known: Compiled | None = pipeline.compiled.pop(target, None)
+    pipeline.last_target.value = target
+    known: Compiled | None = pipeline.compiled.get(target)
     if known is not None and known.edits == Tracked.edits and known.layouts == _layouts(known.inputs):
-        pipeline.compiled[target] = known
         return known
     definition, inputs = freeze_inferred(pipeline, target)
     is_same = known is not None and known.definition == definition

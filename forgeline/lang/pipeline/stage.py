@@ -232,7 +232,9 @@ class Scheduled:
     def specialize(self, condition: object) -> Stage:
         """The schedule to use when a condition on the parameters holds. It starts as a copy of this one."""
         test = to_condition(condition, "Argument passed to specialize")
-        return Stage.of(self._editor().specialize(require_invariant(test, "Specialization condition")))
+        return Stage.of(
+            self._editor().specialize(require_invariant(test, "Specialization condition", may_read_inputs=True))
+        )
 
     def specialize_fail(self, message: str) -> None:
         """Fail with this message when none of the specialisations applies."""

@@ -57,7 +57,7 @@ class Source(Tracked):
 
 
 class Slot:
-    """A parameter's value in the next `realize`. Changing it changes no code."""
+    """A value for the next `realize`. Changing it changes no code."""
 
     value: Any = None
 

@@ -13,7 +13,9 @@ from forgeline.lang.expr import Expr, ExprLike, optional_ir, show, to_condition,
 from forgeline.lang.functions.randomness import POINT
 from forgeline.lang.names import Automatic, Name, automatic, derived, label_of, owner_of
 from forgeline.lang.pipeline.model import OUTERMOST, Reduction
+from forgeline.lang.pipeline.state import ParameterState
 from forgeline.lang.sites import WrongIndexError, fail, user_site, wrong_type
+from forgeline.lang.types import as_int
 
 PLACEHOLDER = ir.var("_")
 _AXES = "xyzw"
@@ -51,10 +53,10 @@ def is_loop_var(expr: ir.Expr) -> bool:
     return is_pure_var(expr) or (expr.op is Op.VAR and isinstance(owner_of(expr.data), Domain))
 
 
-def require_invariant(expr: ir.Expr, what: str) -> ir.Expr:
-    """Refuse an expression that depends on more than parameters."""
+def require_invariant(expr: ir.Expr, what: str, *, may_read_inputs: bool = False) -> ir.Expr:
+    """Refuse an expression that depends on more than parameters and, if allowed, the contents of input buffers."""
     for node in find(expr, Op.VAR, Op.LOAD):
-        if node.op is Op.LOAD:
+        if node.op is Op.LOAD and not (may_read_inputs and isinstance(owner_of(node.data), ParameterState)):
             fail(f"{what} ({show(expr)}) depends on a call to {label_of(node.data)}, but may only use parameters.")
         if is_loop_var(node) or node is POINT:
             culprit = "a random number" if node is POINT else f"Var or RVar {label_of(node.data)}"
@@ -201,9 +203,10 @@ class RDom(ExprLike):
         if hasattr(source, "dim"):
             source = buffer_ranges(source)
         limits = []
-        for axis, (low, extent) in enumerate(as_ranges(source, "the region of an RDom")):
+        for axis, pair in enumerate(as_ranges(source, "the region of an RDom")):
             what = f"A bound of the RDom {label} in dimension {axis}"
-            limits.append((invariant_index(wrap(low), what), invariant_index(wrap(extent), what)))
+            first, count = (require_invariant(to_index(wrap(end), what), what, may_read_inputs=True) for end in pair)
+            limits.append((first, count))
         self._domain = Domain(label, limits)
 
     def _defined(self) -> Domain:
@@ -260,7 +263,7 @@ class RDom(ExprLike):
         return map(RVar.of, self._defined().reductions)
 
     def __getitem__(self, axis: int) -> RVar:
-        if not 0 <= axis < len(self):
+        if not 0 <= as_int(axis, "a dimension") < len(self):
             raise WrongIndexError(f"Reduction domain index out of bounds: {axis} of {len(self)}.", user_site())
         return RVar.of(self._defined().reductions[axis])
 
@@ -276,7 +279,7 @@ class RDom(ExprLike):
         domain.predicate = condition if domain.predicate is None else domain.predicate & condition
 
     def __repr__(self) -> str:
-        return f"<halide.RDom {[*self] if self._domain else 'undefined'}>"
+        return f"<halide.RDom {[*self] if self._domain else 'RDom()'}>"
 
 
 class LoopName(NamedTuple):
