@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from forgeline.lower.passes import run_passes
-
 from forgeline.abi.header import c_header
 from forgeline.abi.python import Function, extension_source
 from forgeline.codegen.artifacts import Artifacts, dispatcher_object
@@ -17,6 +15,7 @@ from forgeline.ir.html import format_html
 from forgeline.ir.module import Module
 from forgeline.ir.printer import format_loop_nest, format_module
 from forgeline.lang.definition import Definition
+from forgeline.lower.passes import run_passes
 
 
 class _Compilation:

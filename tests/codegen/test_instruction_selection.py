@@ -130,3 +130,12 @@ def test_strict_float_is_never_contracted():
     assembly = Artifacts(idiom_module("multiply-add", X86.with_features("strict_float"))).host.assembly()
     assert "vmulps" in assembly
     assert "vfmadd" not in assembly
+
+
+@pytest.mark.parametrize(("features", "gathers"), [("avx2", False), ("avx512_sapphirerapids", True)])
+def test_the_gather_instruction_is_used_only_where_it_is_fast(features, gathers):
+    lanes = e.ramp(e.ZERO, 1, 16)
+    value = e.load("table", FLOAT32.with_lanes(16), e.load("at", INT32.with_lanes(16), lanes))
+    arguments = [source("table", FLOAT32), source("at", INT32), result("out", FLOAT32)]
+    module = module_of(arguments, s.Store("out", (lanes,), value), target=Target.parse(f"x86-64-linux-{features}"))
+    assert ("vgatherdps" in Artifacts(module).host.assembly()) == gathers

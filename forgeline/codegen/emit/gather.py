@@ -5,9 +5,10 @@ from __future__ import annotations
 from forgeline.codegen.llvm import lanes
 from forgeline.codegen.llvm.builder import Builder
 from forgeline.codegen.llvm.outline import call_outlined
-from forgeline.codegen.llvm.syntax import Value, stored_type_name, vector_of
+from forgeline.codegen.llvm.syntax import Value, i32, literal, stored_type_name, suffix, type_name, vector_of
+from forgeline.codegen.machine import Machine
 from forgeline.ir.expr import Expr, Op
-from forgeline.ir.types import INT32, Type
+from forgeline.ir.types import BOOL, INT32, Type
 
 _FEWEST_OUTLINED_LANES = 8
 
@@ -34,6 +35,21 @@ def scalar_offsets(builder: Builder, vector: Value, type_: Type) -> list[Value]:
             narrow = builder.convert("trunc", builder.pure("i64", f"lshr {word}, {shift}"), f"i{bits}")
             offsets.append(builder.convert(widen, narrow, "i64"))
     return offsets
+
+
+def has_fast_gather(machine: Machine, type_: Type) -> bool:
+    """On AMD's processors, and on Intel's older ones with their microcode mended, single loads are faster."""
+    is_recent_intel = machine.target.has("avx512_sapphirerapids") and not machine.target.processor
+    return machine.family == "x86" and is_recent_intel and type_.bits >= 32 and type_.lanes % 8 == 0
+
+
+def gather(builder: Builder, type_: Type, first: Value, offsets: Value) -> Value:
+    pointers = builder.pure(
+        vector_of("ptr", type_.lanes), f"getelementptr {type_name(type_.element)}, {first}, {offsets}"
+    )
+    every_lane, stored = literal(BOOL.with_lanes(type_.lanes), 1), type_name(type_)
+    name = f"llvm.masked.gather.{suffix(type_)}.v{type_.lanes}p0"
+    return builder.call(stored, name, pointers, i32(type_.bytes), every_lane, Value(stored, "poison"))
 
 
 def is_clamped_ramp(offsets: Expr) -> bool:

@@ -60,6 +60,8 @@ def _load(fn: Function, expr: Expr) -> Value:
         value = _reversed(fn, _read(fn, buffer, type_, _last_address(fn, first, type_)))
     elif index.spread is not None and gather.is_clamped_ramp(index.spread) and fn.machine.family != "gpu":
         value = gather.load_near_edge(fn, type_, first, fn.value(index.spread))
+    elif index.spread is not None and gather.has_fast_gather(fn.machine, type_):
+        value = gather.gather(fn, type_, first, fn.value(index.spread))
     else:
         addresses = lane_addresses(fn, first, type_, index)
         value = lanes.pack(fn, [_read(fn, buffer, type_.element, address) for address in addresses])

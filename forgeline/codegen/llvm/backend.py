@@ -50,12 +50,14 @@ class Optimized:
         weakref.finalize(self, _dispose, self._module, self._context)
         self._module.name = "forgeline"
         self._module.verify()
-        if library is None:
-            self._optimize_functions(unit.need_all_passes)
-        else:
+        if library is not None:
             self._link(library, machine.triple, layout)
+        if machine.family == "gpu":
+            # A kernel's set-up is run by every thread, so it repays all the passes.
             with self._pass_builder() as builder, builder.getModulePassManager() as passes:
                 passes.run(self._module, builder)
+        else:
+            self._optimize_functions(unit.need_all_passes)
 
     def _link(self, bitcode: bytes, triple: str, layout: str) -> None:
         library = llvm.parse_bitcode(bitcode, self._context)

@@ -102,7 +102,7 @@ class Builder:
 
     def opaque(self, value: Value) -> Value:
         """The same integer, through a call that costs nothing and that LLVM's analyses do not look into."""
-        if value.is_constant:
+        if value.is_constant or self.machine.family == "gpu":
             return value
         return self.call(value.type, f"llvm.expect.{value.type}", value, Value(value.type, "0"), is_pure=True)
 
