@@ -7,8 +7,10 @@ from __future__ import annotations
 
 from forgeline.arith.affine import affine_of
 from forgeline.ir.expr import Expr, load, var
-from forgeline.ir.stmt import Allocate, Atomic, Block, Critical, For, Let, LoopKind, Stmt, Store
-from forgeline.ir.visit import map_stmt, own_exprs, substitute, walk
+from forgeline.ir.stmt import Allocate, Atomic, Block, Critical, For, LoopKind, Stmt, Store
+from forgeline.ir.visit import map_stmt, substitute
+from forgeline.lower.lanes import varying_names
+from forgeline.lower.reductions import as_reduction
 
 _IN_ORDER = (LoopKind.SERIAL, LoopKind.UNROLLED)
 
@@ -20,7 +22,7 @@ def relax_atomics(block: Block, loops: tuple[For, ...] = (), depths: dict[str, i
     for stmt in block:
         if isinstance(stmt, Allocate):
             depths[stmt.name] = len(loops)
-        elif isinstance(stmt, Atomic) and all(_separates(loop, stmt) for loop in loops[depths.get(stmt.buffer, 0) :]):
+        elif isinstance(stmt, Atomic) and all(_is_harmless(loop, stmt) for loop in loops[depths.get(stmt.buffer, 0) :]):
             old = load(stmt.buffer, stmt.value.type, *stmt.indices)
             stmt = Store(stmt.buffer, stmt.indices, substitute(stmt.value, {stmt.old: old}))
         elif isinstance(stmt, Critical) and not loops:
@@ -31,25 +33,17 @@ def relax_atomics(block: Block, loops: tuple[For, ...] = (), depths: dict[str, i
     return tuple(result)
 
 
-def _separates(loop: For, update: Atomic) -> bool:
-    """Whether the lanes of a vectorized loop each have an element of their own."""
+def _is_harmless(loop: For, update: Atomic) -> bool:
+    """Whether the lanes of a vectorized loop each have an element of their own, or can be reduced to one."""
     if loop.kind is not LoopKind.VECTORIZED:
         return False
-    lane = var(loop.name)
+    lane, varying = var(loop.name), varying_names(loop)
+
+    def is_fixed(expr: Expr) -> bool:
+        return not expr.reads and varying.isdisjoint(expr.free)
 
     def is_own(index: Expr) -> bool:
         atoms = affine_of(index).terms
-        return lane in atoms and all(
-            atom is lane or (not atom.reads and atom.free.isdisjoint(inside)) for atom in atoms
-        )
+        return lane in atoms and all(atom is lane or is_fixed(atom) for atom in atoms)
 
-    inside = _varying_lets(loop)
-    return any(map(is_own, update.indices))
-
-
-def _varying_lets(loop: For) -> set[str]:
-    varying = {loop.name}
-    for stmt in walk(loop.body):
-        if isinstance(stmt, Let | For) and any(e.reads or not varying.isdisjoint(e.free) for e in own_exprs(stmt)):
-            varying.add(stmt.name)
-    return varying
+    return any(map(is_own, update.indices)) or (all(map(is_fixed, update.indices)) and as_reduction(update) is not None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from forgeline.arith.affine import affine_of, is_scalar_index
 from forgeline.ir.expr import TRUE, Expr, Op, le, var
 from forgeline.ir.stmt import Block, For, Let, LoopKind, Partition, Stmt
 from forgeline.ir.visit import own_blocks, own_exprs, postorder, walk
+from forgeline.lower.gpu.nests import has_threads
 
 PARTITIONABLE = (LoopKind.SERIAL, LoopKind.PARALLEL)
 _CARRY_A_TAG = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.CAST, Op.MIN, Op.MAX, Op.AND})
@@ -75,12 +77,19 @@ class Position:
             is_innermost = not any(isinstance(s, For) and s.kind in PARTITIONABLE for s in walk(stmt.body))
         return Position((*self.loops, stmt), self.sources, is_innermost)
 
+    def is_uniform_at(self, loop: For, moving: frozenset[str]) -> bool:
+        """Whether a loop's bounds may depend on these loops. Lanes and threads must all go round it together."""
+        around = itertools.takewhile(lambda outer: outer.name != loop.name, self.loops)
+        kinds = {outer.kind for outer in around if outer.name in moving}
+        return LoopKind.VECTORIZED not in kinds and not (LoopKind.GPU_THREAD in kinds and has_threads(loop.body))
+
     def home(self, hint: Hint) -> For | None:
         """The loop to partition for a hint, if that is worth a second copy of the loop's body."""
         if hint.condition.reads:
             return None
         moving = self.moving(hint.condition)
         loops = [loop for loop in self.loops if loop.kind in PARTITIONABLE and loop.partition is not Partition.NEVER]
+        loops = [loop for loop in loops if self.is_uniform_at(loop, moving)]
         forced = [loop for loop in loops if loop.partition is Partition.ALWAYS and loop.name in moving]
         if forced or not loops:
             return forced[-1] if forced else None
@@ -98,6 +107,8 @@ class Position:
         """Whether a loop that is partitioned anyway should remove a hint."""
         names = [each.name for each in self.loops]
         home, moves = self.home(hint), loop.name in self.moving(hint.condition)
+        if not self.is_uniform_at(loop, self.moving(hint.condition)):
+            return False
         if home is not None and moves and names.index(home.name) >= names.index(loop.name):
             return home.name == loop.name
         return moves if hint.is_clamp else bool(hint.tag.data)

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import dataclasses
 
-from forgeline.ir.expr import Op, var
-from forgeline.ir.stmt import Allocate, Atomic, Block, For, LoopKind, Stmt, Store
-from forgeline.ir.visit import map_stmt, map_stmts, walk
+from forgeline.ir.expr import Op, const, var
+from forgeline.ir.stmt import Allocate, Atomic, Block, For, Let, LoopKind, Stmt, Store
+from forgeline.ir.visit import map_stmt, map_stmts, own_exprs, walk
+from forgeline.lower.reductions import as_reduction
 from forgeline.lower.reindex import reindexed
 
 
@@ -19,32 +20,46 @@ def _is_vectorized(stmt: Stmt) -> bool:
     return isinstance(stmt, For) and stmt.kind is LoopKind.VECTORIZED
 
 
+def folds_its_lanes(loop: For) -> bool:
+    """Whether all that a vectorized loop does is reduce its lanes into one element."""
+    *lets, store = loop.body
+    is_plain = all(isinstance(let, Let) and not let.value.reads for let in lets)
+    if not is_plain or not isinstance(store, Store) or as_reduction(store) is None:
+        return False
+    return all(index.free.isdisjoint(varying_names(loop)) for index in store.indices)
+
+
+def varying_names(loop: For) -> set[str]:
+    """The variables in a loop that may differ between its turns."""
+    varying = {loop.name}
+    for stmt in walk(loop.body):
+        if isinstance(stmt, Let | For) and any(e.reads or not varying.isdisjoint(e.free) for e in own_exprs(stmt)):
+            varying.add(stmt.name)
+    return varying
+
+
 def unnest_vector_loops(block: Block) -> Block:
-    """The widest loop that the last store moves with stays vectorized; the others are unrolled."""
-    result = []
-    for stmt in block:
-        loops = (
-            [inner for inner in walk((stmt,)) if isinstance(inner, For) and _is_vectorized(inner)]
-            if _is_vectorized(stmt)
-            else []
-        )
-        if len(loops) < 2:
-            result.append(map_stmt(stmt, None, unnest_vector_loops))
-            continue
-        stores = [inner for inner in walk((stmt,)) if isinstance(inner, Store | Atomic)]
-        places = (
-            {name: -d for d, index in reversed(list(enumerate(stores[-1].indices))) for name in index.free}
-            if stores
-            else {}
-        )
-        kept = max(loops, key=lambda loop: (loop.name in places, loop.end.data, places.get(loop.name, 0))).name
+    """The widest loop that the last store moves with stays vectorized, and so do reductions inside it."""
+    return tuple(
+        _unnested(stmt) if _is_vectorized(stmt) else map_stmt(stmt, None, unnest_vector_loops) for stmt in block
+    )
 
-        def unrolled(inner: Stmt, kept: str = kept) -> Stmt:
-            is_other = isinstance(inner, For) and _is_vectorized(inner) and inner.name != kept
-            return dataclasses.replace(inner, kind=LoopKind.UNROLLED) if isinstance(inner, For) and is_other else inner
 
-        result += map_stmts((stmt,), unrolled)
-    return tuple(result)
+def _unnested(nest: Stmt) -> Stmt:
+    loops = [stmt for stmt in walk((nest,)) if isinstance(stmt, For) and _is_vectorized(stmt)]
+    if len(loops) == 1:
+        return nest
+    stores = [stmt.indices for stmt in walk((nest,)) if isinstance(stmt, Store | Atomic)] or [()]
+    places = {name: -dimension for dimension, index in reversed(list(enumerate(stores[-1]))) for name in index.free}
+    widest = max(loops, key=lambda loop: (loop.name in places, loop.end.data, places.get(loop.name, 0)))
+    kept = {widest.name} | {loop.name for loop in walk(widest.body) if isinstance(loop, For) and folds_its_lanes(loop)}
+
+    def unrolled(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, For) and _is_vectorized(stmt) and stmt.name not in kept:
+            return dataclasses.replace(stmt, kind=LoopKind.UNROLLED)
+        return stmt
+
+    return map_stmts((nest,), unrolled)[0]
 
 
 def widen_allocations(block: Block) -> Block:
@@ -63,4 +78,8 @@ def widen_allocations(block: Block) -> Block:
 
 
 def _larger(stmt: Stmt, lanes: int) -> Stmt:
-    return dataclasses.replace(stmt, size=stmt.size * lanes) if isinstance(stmt, Allocate) else stmt
+    return (
+        dataclasses.replace(stmt, size=const(stmt.size.data * lanes, stmt.size.type))
+        if isinstance(stmt, Allocate)
+        else stmt
+    )

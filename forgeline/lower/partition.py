@@ -12,7 +12,7 @@ import dataclasses
 
 from forgeline.arith.intervals import without_hints
 from forgeline.ir.expr import Op, all_of, le, lt, select, var
-from forgeline.ir.stmt import Block, For, If, Let, LoopKind, Stmt
+from forgeline.ir.stmt import Block, For, If, Let, LoopKind, Partition, Stmt
 from forgeline.ir.visit import map_exprs
 from forgeline.lower.hints import Position, homes
 from forgeline.lower.rows import as_row, mark_clamps, row_loops
@@ -48,7 +48,8 @@ class _Partitioner(ScopedRewriter):
         if not any((home := at.home(hint)) and home.name == loop.name for hint, at in state.taken):
             return (self.descend(loop),)
         steady = self.descend(dataclasses.replace(loop, body=state.body))
-        assert isinstance(steady, For)
+        if loop.partition is Partition.ALWAYS:  # Its ends may be long, so the loops inside them count too.
+            loop = self.descend(loop)
         start, stop, counter = var(f"{loop.name}.start"), var(f"{loop.name}.stop"), var(loop.name)
         first, last = state.span()
         lets = (Let(start.data, first), Let(stop.data, select(all_of(state.limits.conditions), last, start)))

@@ -48,8 +48,8 @@ def _everywhere(change: Callable[[Block], Block]) -> Pass:
 PASSES: tuple[tuple[str, Pass], ...] = (
     ("simplify", _on_host(simplify_block)),
     ("trim loops", _on_host(trim_loops)),
-    ("unnest vector loops", _on_host(unnest_vector_loops)),
     ("relax atomics", _on_host(relax_atomics)),
+    ("unnest vector loops", _on_host(unnest_vector_loops)),
     ("version kernel interiors", version_interiors),
     ("partition loops", _on_host(partition_loops)),
     ("flatten accesses", flatten_accesses),
@@ -62,7 +62,7 @@ PASSES: tuple[tuple[str, Pass], ...] = (
     ("insert transfers", insert_transfers),
     ("choose host memory", _on_host(choose_host_memory)),
     ("vectorize loops", _everywhere(vectorize_loops)),
-    ("relax reduced atomics", _on_host(relax_atomics)),
+    ("relax serialized atomics", _on_host(relax_atomics)),
     ("densify accesses", _on_host(densify_accesses)),
     ("align kernel accesses", align_accesses),
     ("order arithmetic", _everywhere(order_arithmetic)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from forgeline.arith.simplify import Simplifier
 from forgeline.ir.expr import Expr, var
 from forgeline.ir.stmt import Block, For, If, Let, Stmt
-from forgeline.ir.visit import map_stmt
+from forgeline.ir.visit import AnyStmt, map_stmt
 
 
 class ScopedRewriter:
@@ -29,10 +29,11 @@ class ScopedRewriter:
                 self.facts.define(var(stmt.name, stmt.value.type), stmt.value)
         return tuple(result)
 
-    def descend(self, stmt: Stmt) -> Stmt:
+    def descend(self, stmt: AnyStmt) -> AnyStmt:
         changed = map_stmt(stmt, self.expression)
-        if isinstance(stmt, If) and isinstance(changed, If):
-            return If(changed.condition, self.branch(stmt, stmt.then, True), self.branch(stmt, stmt.otherwise, False))
+        if isinstance(stmt, If):
+            blocks = iter([self.branch(stmt, stmt.then, True), self.branch(stmt, stmt.otherwise, False)])
+            return map_stmt(changed, None, lambda _: next(blocks))
         if not stmt.BLOCKS:
             return changed
         with self.simplify.scope():

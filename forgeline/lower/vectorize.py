@@ -14,14 +14,13 @@ import dataclasses
 
 from forgeline.arith.affine import excess, operands
 from forgeline.arith.monotonic import direction
-from forgeline.ir.expr import ZERO, Expr, Op, all_of, binary, const, node, var
+from forgeline.ir.expr import ZERO, Expr, Op, all_of, const, var
 from forgeline.ir.stmt import Allocate, Atomic, Block, For, Free, If, Let, LoopKind, Prefetch, Stage, Stmt, Store
-from forgeline.ir.visit import map_stmt, own_exprs, substitute, substitute_block, walk
+from forgeline.ir.visit import map_stmt, map_stmts, own_exprs, substitute, substitute_block, walk
+from forgeline.lower.reductions import as_reduction
 from forgeline.lower.scoped import ScopedRewriter
 from forgeline.lower.trim import trimmed
 from forgeline.lower.widen import Widener
-
-_REDUCIBLE = {op: op for op in (Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)} | {Op.SUB: Op.ADD}
 
 
 def vectorize_loops(block: Block) -> Block:
@@ -35,6 +34,11 @@ class _LoopFinder(ScopedRewriter):
         with self.simplify.scope():
             self.facts.enter_loop(stmt.name, stmt.begin, stmt.end)
             return _Vectorizer(Widener(stmt.name, stmt.end.data, self.simplify, {}), self).block(stmt.body)
+
+
+def _in_order(stmt: Stmt) -> Stmt:
+    is_vectorized = isinstance(stmt, For) and stmt.kind is LoopKind.VECTORIZED
+    return dataclasses.replace(stmt, kind=LoopKind.SERIAL) if isinstance(stmt, For) and is_vectorized else stmt
 
 
 class _NeedsLanesApartError(Exception):
@@ -77,18 +81,19 @@ class _Vectorizer:
     def _lane_by_lane(self, block: Block) -> Block:
         if self._widener.vectors or self._widener.mask is not None:
             raise _NeedsLanesApartError
-        return (trimmed(For(self._widener.name, ZERO, const(self._widener.lanes), block)),)
+        return (trimmed(For(self._widener.name, ZERO, const(self._widener.lanes), map_stmts(block, _in_order))),)
 
     def _statement(self, stmt: Stmt) -> Block:
         widener = self._widener
         is_uniform = not any(widener.varies(expr) or (widener.mask and expr.reads) for expr in own_exprs(stmt))
+        if isinstance(stmt, Store | Atomic) and not widener.varies(stmt.indices[0]):
+            return self._into_one_element(stmt)
         if isinstance(stmt, Store):
-            index, value = widener.index(stmt.indices[0]), widener.vector(stmt.value)
-            return (stmt if is_uniform and not widener.mask else Store(stmt.buffer, (index,), value, widener.mask),)
+            return (Store(stmt.buffer, (widener.index(stmt.indices[0]),), widener.vector(stmt.value), widener.mask),)
         if isinstance(stmt, If) and not is_uniform:
             return self._divergent(stmt)
-        if isinstance(stmt, Atomic) and (reduced := self._reduced(stmt)):
-            return (reduced,)
+        if isinstance(stmt, For) and stmt.kind is LoopKind.VECTORIZED:
+            return self._with_inner_lanes(stmt)
         if isinstance(stmt, Prefetch) and not widener.vectors:
             return (map_stmt(stmt, lambda expr: widener.at_lane(expr, ZERO)),)
         if not is_uniform or not isinstance(stmt, For | If | Stage | Allocate | Free):
@@ -126,24 +131,30 @@ class _Vectorizer:
             ends.append(substitute(part, {widener.name: const(widener.lanes - 1 if way == 1 else 0)}))
         return all_of(ends)
 
-    def _reduced(self, update: Atomic) -> Stmt | None:
-        """All lanes update one element: combine their contributions first."""
-        value, old = update.value, var(update.old, update.value.type)
-        if self._widener.varies(update.indices[0]) or self._widener.mask is not None or value.op not in _REDUCIBLE:
-            return None
-        parts = _contributions(value, old)
-        if parts is None:
-            return None
-        total = node(Op.REDUCE, old.type, (self._widener.vector(parts),), int(_REDUCIBLE[value.op]))
-        return dataclasses.replace(update, value=binary(value.op, old, total))
+    def _into_one_element(self, update: Store | Atomic) -> Block:
+        """Combine what the lanes contribute, and then update once."""
+        reduction = as_reduction(update)
+        if reduction is None or self._widener.mask is not None:
+            return self._lane_by_lane((update,))
+        value = reduction.folded(reduction.old, self._widener.vector(reduction.contribution))
+        return (dataclasses.replace(update, value=value),)
 
-
-def _contributions(value: Expr, old: Expr) -> Expr | None:
-    """The `e` for which `value` is `old op e`."""
-    left, right = value.args if value.op is Op.SUB or old.data in value.args[0].free else value.args[::-1]
-    if old.data in right.free:
-        return None
-    if left is old:
-        return right
-    earlier = _contributions(left, old) if left.op is value.op else None
-    return earlier and binary(_REDUCIBLE[value.op], earlier, right)
+    def _with_inner_lanes(self, loop: For) -> Block:
+        """A vectorized reduction inside this loop: both share one wide vector, whose neighbouring lanes are added."""
+        outer, width = self._widener, loop.end.data
+        store = loop.body[-1]
+        for let in reversed(loop.body[:-1]):
+            assert isinstance(let, Let)
+            (store,) = substitute_block((store,), {let.name: let.value})
+        reduction = as_reduction(store)
+        is_plain = not outer.vectors and outer.mask is None
+        if reduction is None or not isinstance(store, Store) or not is_plain or not outer.varies(store.indices[0]):
+            return self._statement(dataclasses.replace(loop, kind=LoopKind.SERIAL))
+        simplify, both = self._context.simplify, var(f"{loop.name}.both")
+        with simplify.scope():
+            simplify.facts.enter_loop(both.data, ZERO, const(outer.lanes * width))
+            lanes = {outer.name: both // width, loop.name: both - both // width * width}
+            wide = Widener(both.data, outer.lanes * width, simplify, {})
+            contributions = wide.vector(simplify(substitute(reduction.contribution, lanes)))
+        value = reduction.folded(outer.vector(reduction.old), contributions)
+        return (Store(store.buffer, (outer.index(store.indices[0]),), value),)

@@ -10,7 +10,7 @@ import math
 
 from forgeline.arith.affine import affine_of
 from forgeline.arith.simplify import Simplifier
-from forgeline.ir.expr import ZERO, Expr, Op, broadcast, node, ramp, shuffle, var
+from forgeline.ir.expr import ZERO, Expr, Op, broadcast, lt, node, ramp, shuffle, var
 from forgeline.ir.types import INT32
 from forgeline.ir.visit import find, substitute
 
@@ -110,6 +110,12 @@ class Widener:
         if self.mask is not None:
             return node(Op.LOAD_IF, type_, (self.mask, self.index(offset)), load.data)
         phases = self._phases(load, offset)
+        if phases and not any(self.varies(phase) for phase in phases):
+            period = len(phases)
+            with self._simplify.scope():
+                self._simplify.facts.assume(lt(var(self.name), period))
+                repeated = Widener(self.name, period, self._simplify, {}).vector(self._simplify(load))
+            return shuffle([repeated], [lane % period for lane in range(self.lanes)])
         if phases and all(slope(phase.args[0], self.name) is not None for phase in phases):
             return self._interleaved(phases)
         return node(Op.LOAD, type_, (self.index(offset),), load.data)

@@ -11,7 +11,6 @@ from forgeline.lang.pipeline.lowering import tracing
 from forgeline.lang.pipeline.lowering.arguments import Arguments
 from forgeline.lang.pipeline.lowering.describe import describe
 from forgeline.lang.pipeline.lowering.graph import Graph
-from forgeline.lang.pipeline.lowering.markers import CheckArguments
 from forgeline.lang.pipeline.lowering.nest import NestBuilder
 from forgeline.lang.pipeline.lowering.storage import size_storage
 from forgeline.lang.pipeline.model import PipelineDef
@@ -31,11 +30,10 @@ def lower_pipeline(pipeline: PipelineDef, name: str, target: Target) -> Module:
     with deep_recursion():
         graph = Graph(pipeline)
         arguments = Arguments(graph)
+        opening, closing = tracing.pipeline_events(graph, name)
         nest = _loop_nest(graph, arguments)
-        start = nest.index(CheckArguments()) + 1
-        nest = nest[:start] + tracing.around_pipeline(graph, name, nest[start:])
-        body = size_storage(graph, nest, _simplifier(arguments), arguments.checks)
-    return Module(name, target, pipeline.signature, body, pipeline.constants)
+        body = size_storage(graph, nest, _simplifier(arguments), lambda boxes: arguments.checks(boxes) + opening)
+    return Module(name, target, pipeline.signature, body + closing, pipeline.constants)
 
 
 def describe_loop_nest(pipeline: PipelineDef, target: Target) -> str:

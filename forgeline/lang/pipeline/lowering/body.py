@@ -111,6 +111,7 @@ def unplaced_error(graph: Graph, name: str, plan: Plan, open_loops: list[str]) -
     places = ["compute_root()", *(f"compute_at({label})" for label in open_loops)]
     return ForgelineError(
         f"{name} is computed at the following invalid location: {level.func}'s loop over {level.var}. "
-        f"{plan.stage.label} uses it outside that loop, or there is no such loop. Around that use are: {', '.join(places)}.",
+        f"{plan.stage.label} uses it outside that loop, or there is no such loop. "
+        f"Around that use are: {', '.join(places)}.",
         level.site,
     )

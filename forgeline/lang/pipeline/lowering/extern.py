@@ -13,7 +13,7 @@ from forgeline.lang.pipeline.lowering.graph import Graph, Span
 from forgeline.lang.pipeline.lowering.markers import Touch
 from forgeline.lang.pipeline.model import FuncDef
 
-_NULL = bitcast(HANDLE, const(0, UINT64))
+NULL = bitcast(HANDLE, const(0, UINT64))
 _FIELDS = 4  # min, extent, stride, flags
 
 
@@ -71,9 +71,9 @@ def query(
 
     def describe(shape: str, owner: str, _: str, type_: Type, rank: int) -> Expr:
         if owner == func.name:
-            return _descriptor(shape, type_, _NULL, [Dim(low, high - low + 1, ZERO) for low, high in region], stmts)
+            return _descriptor(shape, type_, NULL, [Dim(low, high - low + 1, ZERO) for low, high in region], stmts)
         shapes.setdefault(owner, (shape, rank))
-        return _descriptor(shape, type_, _NULL, [Dim(ZERO, ZERO, ZERO)] * rank, stmts)
+        return _descriptor(shape, type_, NULL, [Dim(ZERO, ZERO, ZERO)] * rank, stmts)
 
     def answer(shape: str, dimension: int) -> Span:
         low, extent = (

@@ -38,8 +38,8 @@ def _check_inlinable(func: FuncDef) -> None:
     for loop in func.stages[0].schedule.loops if len(func.stages) == 1 else ():
         if loop.kind is not LoopKind.SERIAL:
             raise ForgelineError(
-                f"Cannot {_VERBS.get(loop.kind, 'parallelize')} dimension {loop.var} of function {func.name} because the "
-                f"function is scheduled inline. Give {func.name} a compute_at or compute_root.",
+                f"Cannot {_VERBS.get(loop.kind, 'parallelize')} dimension {loop.var} of function {func.name} "
+                f"because the function is scheduled inline. Give {func.name} a compute_at or compute_root.",
                 loop.site,
             )
 

@@ -16,9 +16,9 @@ from forgeline.arith.intervals import Interval
 from forgeline.arith.simplify import Simplifier
 from forgeline.contract.errors import ForgelineError
 from forgeline.ir.expr import FALSE, TRUE, Expr, Op, clamp, le, likely, lt, maximum, minimum, promise, var
-from forgeline.ir.stmt import Assert, Block, Fault, For, If, Let, Stage, Stmt
+from forgeline.ir.stmt import Assert, Block, Fault, For, If, Let, Partition, Stage, Stmt
 from forgeline.ir.visit import rewrite
-from forgeline.lang.pipeline.lowering import extern, fusion, prefetch, tracing
+from forgeline.lang.pipeline.lowering import extern, fusion, memoize, prefetch, tracing
 from forgeline.lang.pipeline.lowering.body import BodyBuilder, unplaced_error
 from forgeline.lang.pipeline.lowering.graph import Graph, Span
 from forgeline.lang.pipeline.lowering.loops import Guard, Plan, plan_loops
@@ -95,6 +95,8 @@ class NestBuilder:
         early = self._produce({name: each for name, each in productions.items() if each.is_early})
         late = checks + self._produce({name: each for name, each in productions.items() if not each.is_early})
         late += inside()
+        for each in reversed(productions.values()):
+            late += tracing.consumption(each.func, each.regions[0], "end_consume") if self._is_consumed(each) else ()
         if early:
             loop = self._loops[-1]
             late = _guarded(likely(le(loop.begin, var(loop.early_name))), late)
@@ -117,30 +119,45 @@ class NestBuilder:
     def _realize(self, func: FuncDef, storage: Storage | None = None) -> Realize:
         return Realize(func, tuple(storage.windows) if storage else (), is_hoisted=func.name in self._hoisted)
 
+    def _is_consumed(self, production: Production) -> bool:
+        return production.func.name not in self._graph.pipeline.outputs
+
     def _produce(self, productions: dict[str, Production]) -> Block:
         stmts: list[Stmt] = []
+        starts: dict[str, int] = {}
         for group in fusion.stage_groups(self._graph, list(productions)):
             members = [(productions[name], index) for name, index in group]
             for production, index in members:
-                is_output = production.func.name in self._graph.pipeline.outputs
-                if index == 0 and not production.uses_outer_storage and not is_output:
+                if index == 0 and not production.uses_outer_storage and self._is_consumed(production):
                     stmts.append(self._realize(production.func))
-            first, index = members[0]
-            with self._simplify.scope():
-                if first.func.extern:
-                    regions = first.extern_inputs | {first.func.name: tuple(first.regions[0].values())}
-                    label, body = first.func.name, tuple(extern.produce(self._graph, first.func, regions))
-                else:
-                    stage = self._graph.stages[first.func.name][index]
-                    label, body = stage.label, self._specialized(members, stage.definition.schedule)
+                    starts[production.func.name] = len(stmts)
+            stmts += self._stages(members)
             for production, index in members:
-                body = tracing.around_stage(production.func, index, production.regions[0], body)
-            body = (Stage(label, body),)
-            if len(members) == 1:
-                body = _guarded(self._needed[first.func.name], body)
-                body = _guarded(self._simplify(likely(first.has_work)), body)
-            stmts += body
+                func, region = production.func, production.regions[0]
+                if index < len(func.stages) - 1 or not self._is_consumed(production):
+                    continue
+                if func.is_memoized and len(members) == 1 and func.name in starts and func.name not in self._hoisted:
+                    start = starts[func.name]
+                    stmts[start:] = memoize.cached(self._graph, func, region, tuple(stmts[start:]))
+                stmts += tracing.consumption(func, region, "consume")
         return tuple(stmts)
+
+    def _stages(self, members: list[tuple[Production, int]]) -> Block:
+        """Stages that share their outer loops, or as a rule just one."""
+        first, index = members[0]
+        with self._simplify.scope():
+            if first.func.extern:
+                regions = first.extern_inputs | {first.func.name: tuple(first.regions[0].values())}
+                label, body = first.func.name, tuple(extern.produce(self._graph, first.func, regions))
+            else:
+                stage = self._graph.stages[first.func.name][index]
+                label, body = stage.label, self._specialized(members, stage.definition.schedule)
+        for production, index in members:
+            body = tracing.around_stage(production.func, index, production.regions[0], body)
+        body = (Stage(label, body),)
+        if len(members) > 1:
+            return body
+        return _guarded(self._simplify(likely(first.has_work)), _guarded(self._needed[first.func.name], body))
 
     def _specialized(self, members: list[tuple[Production, int]], schedule: Schedule, taken: int = 0) -> Block:
         """The loops of stages that run together, under the first one's specialisations from `taken` on."""
@@ -238,7 +255,9 @@ class NestBuilder:
             name, counter = loop.early_name, var(loop.early_name)
             stmts.insert(0, Let(loop.name, promise(counter, begin, counter)))
             begin -= loop.warm_up
-        return (For(name, begin, end, tuple(stmts), first.loop.kind, first.loop.partition, first.loop.site),)
+        is_forced = loop.needs_peeling and first.loop.partition is Partition.AUTO
+        partition = Partition.ALWAYS if is_forced else first.loop.partition
+        return (For(name, begin, end, tuple(stmts), first.loop.kind, partition, first.loop.site),)
 
 
 def _enforced(value: Expr) -> Expr:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from forgeline.arith.intervals import Interval
@@ -13,9 +14,11 @@ from forgeline.lang.pipeline.lowering import sliding
 from forgeline.lang.pipeline.lowering.graph import Graph, Span
 from forgeline.lang.pipeline.lowering.loops import Plan, may_overcompute
 from forgeline.lang.pipeline.lowering.markers import Window
-from forgeline.lang.pipeline.lowering.regions import Demands, Region
+from forgeline.lang.pipeline.lowering.regions import Demands, Region, extent_of
 from forgeline.lang.pipeline.lowering.sliding import OpenLoop, Slide
 from forgeline.lang.pipeline.model import FuncDef
+
+_SMALL_WINDOW = 512
 
 
 @dataclass
@@ -69,6 +72,11 @@ class Place:
         slides = {name: found for name, found in slides.items() if found}
         if slides and not self._start_early(slides, here, pending, result):
             self._skip_overlap(slides, here, required, result)
+        for name, found in slides.items():
+            extents = [self.simplify.upper_bound(extent_of(span)) for span in required[name].values()]
+            if None not in extents and math.prod(filter(None, extents)) <= _SMALL_WINDOW:
+                for slide in found:
+                    slide.loop.needs_peeling = True
         for name in here:
             self._record_windows(result[name], slides.get(name, []))
         return {name: result[name] for name in here}

@@ -10,6 +10,7 @@ early is enough, the first turn computes its whole window instead.
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 
 from forgeline.arith.affine import constant_difference
@@ -18,7 +19,7 @@ from forgeline.arith.monotonic import direction
 from forgeline.arith.simplify import Simplifier
 from forgeline.ir.expr import Expr, Op, le, likely, maximum, minimum, promise, select, var
 from forgeline.ir.stmt import LoopKind
-from forgeline.ir.visit import substitute
+from forgeline.ir.visit import rewrite, substitute
 from forgeline.lang.pipeline.lowering.graph import Graph, Span
 from forgeline.lang.pipeline.lowering.loops import may_overcompute
 from forgeline.lang.pipeline.lowering.regions import Region
@@ -39,6 +40,7 @@ class OpenLoop:
     nest: object  # The same for the loops of one stage.
     skips_turns: bool = False  # A predicate stands in its body, around what is being built.
     warm_up: int = 0
+    needs_peeling: bool = False  # Its first turns do other work than the rest, too little to hide the cost of asking.
 
     @property
     def early_name(self) -> str:
@@ -87,7 +89,7 @@ def find_slides(
         is_independent = all(name in stage.pure_vars for stage in stages) and (
             len(stages) == 1 or name not in overcomputed
         )
-        slide = _slide(loop, name, spans[name], simplify) if is_independent else None
+        slide = _slide(loop, name, region[name], simplify) if is_independent else None
         folded = {dim.var for dim in func.storage if dim.fold is not None}
         if slide is not None and (not folded or name in folded):
             slides.append(slide)
@@ -96,18 +98,23 @@ def find_slides(
     return slides
 
 
-def _in_terms_of(loop: OpenLoop, span: Span, simplify: Simplifier) -> Span:
-    low, high = (without_hints(simplify.facts.expand(end, loop.level), Op.LIKELY) for end in span)
-    return low, high
+def _in_terms_of(loop: OpenLoop, span: Span, simplify: Simplifier, *, is_steady: bool = False) -> Span:
+    def likelier(expr: Expr) -> Expr:
+        tagged = [arg for arg in expr.args if arg.op is Op.LIKELY]
+        return tagged[0] if is_steady and tagged and expr.op in (Op.MIN, Op.MAX) else expr
+
+    low, high = (rewrite(simplify.facts.expand(end, loop.level), likelier, lambda e: e.has(Op.LIKELY)) for end in span)
+    return without_hints(low, Op.LIKELY), without_hints(high, Op.LIKELY)
 
 
-def _slide(loop: OpenLoop, name: str, span: Span, simplify: Simplifier) -> Slide | None:
-    facts = simplify.facts
+def _slide(loop: OpenLoop, name: str, named_span: Span, simplify: Simplifier) -> Slide | None:
+    facts, span = simplify.facts, _in_terms_of(loop, named_span, simplify)
     ways = {direction(end, loop.name, facts) for end in span} - {0}
     if ways not in ({1}, {-1}):
         return None
     slide = Slide(loop, name, span, is_forward=ways == {1})
-    now, before = slide.at(var(loop.name)), slide.at(var(loop.name) - 1)
+    steady = dataclasses.replace(slide, span=_in_terms_of(loop, named_span, simplify, is_steady=True))
+    now, before = steady.at(var(loop.name)), steady.at(var(loop.name) - 1)
     earlier, later = (before, now) if slide.is_forward else (now, before)
     return None if simplify.proves_at_most(earlier[1] + 1, later[0]) else slide
 

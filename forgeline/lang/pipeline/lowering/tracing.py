@@ -14,13 +14,18 @@ def _coordinates(spans: Iterable[Span]) -> tuple[Expr, ...]:
     return tuple(value for low, high in spans for value in (low, high - low + 1))
 
 
-def around_pipeline(graph: Graph, name: str, body: Block) -> Block:
+def pipeline_events(graph: Graph, name: str) -> tuple[Block, Block]:
+    """Those at the start and those at the end."""
     pipeline = graph.pipeline
     traced = [func for func in graph.funcs.values() if func.traced]
     if not (traced or pipeline.is_traced or any(constraints.trace_loads for constraints in pipeline.constraints)):
-        return body
+        return (), ()
     tags = [Trace("tag", func.name, tag=tag) for func in traced for tag in func.trace_tags]
-    return (Trace("begin_pipeline", name), *tags, *body, Trace("end_pipeline", name))
+    return (Trace("begin_pipeline", name), *tags), (Trace("end_pipeline", name),)
+
+
+def consumption(func: FuncDef, region: dict[str, Span], event: str) -> Block:
+    return (Trace(event, func.name, _coordinates(region.values())),) if "realizations" in func.traced else ()
 
 
 def around_realization(func: FuncDef, spans: list[Span], body: Block) -> Block:
