@@ -144,6 +144,8 @@ class Target:
         if self.arch is TargetArch.ArchUnknown or self.os is TargetOS.OSUnknown or not self.bits:
             fail("natural_vector_size cannot be used on a Target with Unknown values.")
         element, target = as_type(type), self.frozen()
+        if self.arch is TargetArch.WebAssembly and not target.has("wasm_simd128"):
+            return 1
         return (target.float_vector_bytes if element.is_float() else target.vector_bytes) // element.bytes()
 
     def has_large_buffers(self) -> bool:

@@ -110,7 +110,7 @@ def tuples(hl):
 def a_class_of_the_users_as_a_tuple(hl):
     class Dual:
         def __init__(self, value, slope):
-            self.parts = hl.Expr(value), hl.Expr(slope)
+            self.parts = value, slope
 
         def __len__(self):
             return 2
