@@ -72,7 +72,11 @@ def without_hints(expr: Expr, *hints: Op) -> Expr:
 class Bounds:
     """Bounds under one assignment of intervals to variables. Other variables stand for themselves."""
 
-    def __init__(self, varying: Mapping[str, Interval], facts: Facts, constants: Container[str] = ()) -> None:
+    def __init__(
+        self, varying: Mapping[str, Interval], facts: Facts, constants: Container[str] = (), *, is_smooth: bool = False
+    ) -> None:
+        """With `is_smooth`, even the remainder of a single value spans its whole range, so bounds do not jitter."""
+        self._jitters = 1 << Op.MOD if is_smooth else 0
         self._varying = varying
         self._facts = facts
         self._constants = constants
@@ -93,7 +97,7 @@ class Bounds:
             return self._varying[expr.data]
         if expr.op not in (Op.LOAD, Op.CALL, Op.PROMISE, Op.UNDEF) and expr.op not in _TRANSPARENT:
             parts = [self.of(arg) for arg in expr.args]
-            if all(part.is_point for part in parts):
+            if all(part.is_point for part in parts) and not 1 << expr.op & self._jitters:
                 value = expr.with_args([part.low for part in parts if part.low])
                 return Interval(value, value)
         rule = _RULES.get(expr.op)

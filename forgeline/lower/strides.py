@@ -8,11 +8,12 @@ Nothing is read outside the range that the original loads span.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 
 from forgeline.arith.affine import Affine, affine_of, constant_difference
 from forgeline.ir.expr import Expr, Op, constant_of, load, ramp, shuffle
-from forgeline.ir.stmt import Block, Let, Stmt, Store
+from forgeline.ir.stmt import Allocate, Block, Free, Let, Stmt, Store
 from forgeline.ir.types import INT32
 from forgeline.ir.visit import find, map_stmt, own_exprs, rewrite
 from forgeline.lower.widen import interleave
@@ -23,7 +24,16 @@ _LARGEST_INTERLEAVING = 16
 
 def densify_accesses(block: Block) -> Block:
     nested = tuple(map_stmt(stmt, None, densify_accesses) for stmt in block)
-    return tuple(_dense_loads(_forward_store(stmt)) for stmt in _interleave_stores(nested))
+    stmts = tuple(map(_forward_store, _interleave_stores(nested)))
+    return tuple(stmt for stretch in stretches(stmts) for stmt in _dense_loads(stretch))
+
+
+def stretches(block: Block) -> list[Block]:
+    """The block in pieces: runs of statements that always execute together, and each other statement alone."""
+    result: list[Block] = []
+    for is_straight, stmts in itertools.groupby(block, lambda stmt: isinstance(stmt, Let | Store | Allocate | Free)):
+        result += [tuple(stmts)] if is_straight else [(stmt,) for stmt in stmts]
+    return result
 
 
 def _constant_stride(index: Expr) -> int | None:
@@ -92,27 +102,32 @@ def _load_groups(loads: Iterable[Expr]) -> list[list[Expr]]:
     groups: dict[object, list[Expr]] = {}
     for each in loads:
         base, stride = each.args[0].args
-        groups.setdefault((each.data, each.type, stride, affine_of(base).shape), []).append(each)
+        # An offset that is read from memory may have changed by the next statement.
+        groups.setdefault(each if base.reads else (each.data, each.type, stride, affine_of(base).shape), []).append(
+            each
+        )
     return list(groups.values())
 
 
-def _dense_loads(stmt: Stmt) -> Stmt:
-    loads = [
-        e
-        for e in find(own_exprs(stmt), Op.LOAD)
-        if 0 < abs(s := _constant_stride(e.args[0]) or 0) <= _LARGEST_STRIDE and s != 1
-    ]
+def _is_strided(load_: Expr) -> bool:
+    stride = _constant_stride(load_.args[0]) or 1
+    return stride != 1 and abs(stride) <= _LARGEST_STRIDE
+
+
+def _dense_loads(stretch: Block) -> Block:
+    loads = [each for each in find([e for stmt in stretch for e in own_exprs(stmt)], Op.LOAD) if _is_strided(each)]
     spans: dict[Expr, tuple[int, int]] = {}
     for group in _load_groups(loads):
-        ends = [end for each in group for end in (_lane_offsets(each)[0], _lane_offsets(each)[-1])]
+        ends = [offset for each in group for offset in _lane_offsets(each)]
         spans |= dict.fromkeys(group, (min(ends), max(ends)))
-    if not spans:
-        return stmt
     memo: dict[Expr, Expr] = {}
+
+    def replaced(expr: Expr) -> Expr:
+        return rewrite(expr, lambda part: part, lambda part: part.reads, memo)
+
     for each in loads:  # Inner loads come first, and stand in the indices of outer ones.
-        base = rewrite(each.args[0].args[0], lambda e: e, lambda e: e.reads, memo)
-        memo[each] = _dense_load(each, Affine(affine_of(base).terms), *spans[each])
-    return map_stmt(stmt, lambda expr: rewrite(expr, lambda e: e, lambda e: e.reads, memo))
+        memo[each] = _dense_load(each, Affine(affine_of(replaced(each.args[0].args[0])).terms), *spans[each])
+    return tuple(map_stmt(stmt, replaced) for stmt in stretch) if loads else stretch
 
 
 def _lane_offsets(strided: Expr) -> list[int]:

@@ -15,6 +15,7 @@ from forgeline.ir.types import INT32
 from forgeline.ir.visit import find, substitute
 
 _MOST_PHASES = 8
+_FEWEST_LANES = 4
 
 
 def slope(expr: Expr, name: str) -> Expr | None:
@@ -51,6 +52,7 @@ class Widener:
         self.mask = mask
         self._simplify = simplify
         self._memo: dict[Expr, Expr] = {}
+        self._runs: dict[Expr, int] = {}
 
     def varies(self, expr: Expr) -> bool:
         return self.name in expr.free or not self.vectors.keys().isdisjoint(expr.free)
@@ -86,6 +88,13 @@ class Widener:
             return self.vectors[expr.data]
         if expr.type is INT32 and self._is_plain(expr) and (line := self._ramp(expr)):
             return line
+        if (
+            expr.reads
+            and self.mask is None
+            and (run := self._run_length(expr)) > 1
+            and self.lanes // run >= _FEWEST_LANES
+        ):
+            return self._interleaved([self.at_lane(expr, var(self.name) * run)] * run)
         if op is Op.LOAD:
             return self._load(expr)
         if op is Op.CALL:
@@ -95,6 +104,16 @@ class Widener:
         if op is Op.SELECT:
             return self._select(expr)
         return node(op, type_, tuple([self.vector(arg) for arg in expr.args]), expr.data)
+
+    def _run_length(self, expr: Expr) -> int:
+        """How many neighbouring lanes always share one value."""
+        if not self.varies(expr):
+            return self.lanes
+        if expr.op is Op.DIV and expr.args[0] is var(self.name) and expr.args[1].op is Op.CONST:
+            return math.gcd(self.lanes, expr.args[1].data)
+        if expr not in self._runs:
+            self._runs[expr] = math.gcd(*[self._run_length(arg) for arg in expr.args]) if expr.args else 1
+        return self._runs[expr]
 
     def index(self, offset: Expr) -> Expr:
         """A ramp if it can be; otherwise the part that varies plus a broadcast of the rest."""
@@ -123,7 +142,7 @@ class Widener:
     def _select(self, choice: Expr) -> Expr:
         condition, a, b = choice.args
         phases = self._phases(choice, condition) if self.mask is None else []
-        if phases and not any(phase.op is Op.SELECT and self.varies(phase.args[0]) for phase in phases):
+        if phases and not any(map(self.varies, self._phases(condition, condition))):
             return self._interleaved(phases)
         return node(Op.SELECT, a.type.with_lanes(self.lanes), (self.widen(condition), self.vector(a), self.vector(b)))
 

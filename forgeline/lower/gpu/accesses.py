@@ -16,11 +16,12 @@ from collections.abc import Container
 from forgeline.arith.affine import Affine, affine_of, operands
 from forgeline.ir.expr import LOADS, Expr, Op, constant_of, load, ramp, shuffle, var
 from forgeline.ir.module import Kernel, Module
-from forgeline.ir.stmt import Allocate, Block, Free, If, Let, Memory, Stage, Stmt, Store
+from forgeline.ir.stmt import Allocate, Block, If, Let, Memory, Stage, Stmt, Store
 from forgeline.ir.types import INT32, Type
 from forgeline.ir.visit import find, map_stmt, map_stmts, own_exprs, rewrite, walk
 from forgeline.lower.scoped import ScopedRewriter
 from forgeline.lower.simplify import spliced
+from forgeline.lower.strides import stretches
 
 WIDEST_BYTES = 16
 _Line = tuple[str, Type, frozenset[tuple[Expr, int]]]  # Accesses that differ only by constant offsets.
@@ -64,15 +65,9 @@ class _Aligner(ScopedRewriter):
 
     def block(self, block: Block) -> Block:
         result: list[Stmt] = []
-        for is_straight, group in itertools.groupby(
-            block, lambda stmt: isinstance(stmt, Let | Store | Allocate | Free)
-        ):
-            stmts = tuple(group)
-            walked = super().block(stmts)
-            if is_straight:
-                result += self._wide_stores(self._wide_loads(stmts))
-            else:
-                result += [changed for stmt in walked for changed in self._wide_loads((stmt,))]
+        for stretch in stretches(block):
+            walked = super().block(stretch)
+            result += self._wide_stores(self._wide_loads(walked))
         return tuple(result)
 
     def branch(self, branch: If, block: Block, holds: bool) -> Block:
@@ -134,7 +129,7 @@ class _Aligner(ScopedRewriter):
         for stmt in stmts:
             flush({buffer for expr in own_exprs(stmt) for buffer in expr.reads})
             if not isinstance(stmt, Store):
-                flush({line[0] for line in waiting} if isinstance(stmt, Allocate | Free) else ())
+                flush({line[0] for line in waiting} if not isinstance(stmt, Let) else ())
                 result.append(stmt)
             elif lanes := self._delayable_lanes(stmt):
                 line = (stmt.buffer, stmt.value.type.element, lanes[0].shape)

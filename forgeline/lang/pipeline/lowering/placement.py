@@ -82,7 +82,9 @@ class Place:
         return {name: result[name] for name in here}
 
     def _demands(self, wanted: dict[str, None], outputs: dict[str, list[Interval]]) -> Demands:
-        demands = Demands(self.graph, self.simplify, wanted, self.lets)
+        demands = Demands(
+            self.graph, self.simplify, wanted, self.lets, may_slide=not self.storage.keys().isdisjoint(wanted)
+        )
         for name, box in outputs.items():
             demands.ask(name, box)
         for plan in self.running:

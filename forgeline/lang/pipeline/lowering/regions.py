@@ -30,7 +30,10 @@ Region = dict[str, Span]  # By the Func's variables.
 class Demands:
     """What is asked of each of some Funcs at one place in the loop nest. Add consumers before their producers."""
 
-    def __init__(self, graph: Graph, simplify: Simplifier, wanted: Container[str], lets: list[Stmt]) -> None:
+    def __init__(
+        self, graph: Graph, simplify: Simplifier, wanted: Container[str], lets: list[Stmt], *, may_slide: bool
+    ) -> None:
+        self._may_slide = may_slide
         self._graph = graph
         self._simplify = simplify
         self._wanted = wanted
@@ -51,7 +54,7 @@ class Demands:
         return interval.map(self._simplify)
 
     def _add_reads(self, stage: StageNode, box: Mapping[str, Interval], *, with_own: bool) -> None:
-        bounds = Bounds(box, self._simplify.facts, self._graph.constants)
+        bounds = Bounds(box, self._simplify.facts, self._graph.constants, is_smooth=self._may_slide)
         for name, spans in stage.reads.items():
             if with_own if name == stage.func.name else name in self._wanted:
                 asked = [Interval(bounds.of(low).low, bounds.of(high).high) for low, high in spans]
