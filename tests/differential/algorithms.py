@@ -32,6 +32,7 @@ class Stage:
     types: tuple[str, ...]
     rank: int
     definitions: list[Definition] = field(default_factory=list)
+    reads_indirectly: bool = False  # Through the anonymous Func of an inline reduction.
 
 
 class Algorithm:
@@ -150,7 +151,7 @@ class Algorithm:
         expressions = self._window(stage, rvars)
         term = self._term(stage, expressions, must_read, rvars)
         function = self._random.choice(["sum", "sum", "minimum", "maximum", "argmin", "argmax"])
-        value = f"hl.{function}({term})"
+        value, stage.reads_indirectly = f"hl.{function}({term})", True
         if function.startswith("arg"):
             stage.types, value = ("i32",), f"{value}[0]"
         self._define(stage, AXES[: stage.rank], "=", value, expressions)

@@ -102,7 +102,7 @@ def judge(text, options):
     for backend in options.backends:
         is_interpreted = backend in ("interpreter", "passes")
         found = isolated(_runner(backend, text, is_gpu, options), cpu_seconds=2 if is_interpreted else 30)
-        if is_interpreted and found == Failure(TOO_SLOW):
+        if is_interpreted and isinstance(found, Failure) and found.kind == TOO_SLOW:
             continue  # A few schedules recompute so much that only compiled code can finish them.
         failure = _difference(found, expected)
         if not failure and options.compare_bounds and not is_gpu and not isinstance(peer(), Failure):

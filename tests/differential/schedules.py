@@ -30,6 +30,7 @@ class Schedule:
         self._random, self._gpu = random, gpu
         self._uses = defaultdict(list)  # For each name, the loops around each of its uses, outermost first.
         self._readers = defaultdict(set)
+        self._hidden_readers = {stage.name for stage in algorithm.stages if stage.reads_indirectly}
         self.names = Names()
         self.lines = []
         *producers, output = algorithm.stages
@@ -61,13 +62,14 @@ class Schedule:
 
     def _wrap(self, stage):
         name, readers = f"{stage.name}w", sorted(self._readers[stage.name])
-        if len(readers) > 1 and self._random.random() < 0.5:
+        may_name_readers = not self._hidden_readers.intersection(readers)
+        if may_name_readers and len(readers) > 1 and self._random.random() < 0.5:
             self.lines += [f"{name} = {stage.name}.clone_in({readers[0]})", f"{name}.compute_root()"]
             self._transform(replace(stage, name=name), [])
             self._uses[stage.name].append([])
             return
         wrapper = Stage(name, stage.types, stage.rank, [Definition(list(AXES[: stage.rank]), {stage.name})])
-        consumers = self._random.choice([f"[{', '.join(readers)}]", ""])
+        consumers = f"[{', '.join(readers)}]" if may_name_readers and self._random.random() < 0.5 else ""
         self.lines.append(f"{name} = {stage.name}.in_({consumers})")
         self._uses[name] = self._uses.pop(stage.name)
         self._transform(wrapper, self._choose_site(wrapper))
@@ -124,12 +126,14 @@ class Schedule:
             f"align_bounds({axis}, {multiple})",
             f"align_bounds({axis}, {multiple}, 1)",
             f"align_extent({axis}, {multiple})",
+            f"bound_extent({axis}, {self._random.choice([12, 40, 80])})",
+            f"bound_storage({axis}, 200)",
         ]
         if stage.rank > 1:
             options += [f"reorder_storage({', '.join(self._random.sample(axes, len(axes)))})"] * 2
-        if self._random.random() < 0.25:
+        if self._random.random() < 0.3:
             option = self._random.choice(options)
-            if not (axis == "c" and option.startswith(("align_bounds", "align_extent"))):
+            if not (axis == "c" and option.startswith(("align_bounds", "align_extent", "bound_extent"))):
                 self.lines.append(f"{stage.name}.{option}")
 
     def _transform(self, stage, chain, output_extents=None):
@@ -173,6 +177,7 @@ class Schedule:
         if way:
             self.lines.append(f"{name}.update(0).{way}")
         self._record(replace(stage, name=name), definition, [])
+        self._hidden_readers.add(name)
         return Definition(list(AXES[: stage.rank]), set(), [kept], is_commutative=True)
 
     def _fusable(self, later, earlier):
