@@ -13,7 +13,6 @@ typedef struct context_t {
     struct device_block_t *blocks;
     uint64_t pool_clock;
     lock_t replay_lock;
-    void *recording_stream;
 } context_t;
 
 typedef struct {

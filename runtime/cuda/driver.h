@@ -49,6 +49,14 @@ typedef struct { /* CUDA_MEMCPY2D */
     size_t row_bytes, rows;
 } cu_copy_2d_t;
 
+typedef struct { /* CUDA_KERNEL_NODE_PARAMS */
+    void *function;
+    unsigned grid[3], block[3], shared_bytes;
+    void **parameters, **extra;
+    void *kernel, *context; /* NULL when there is a function */
+} cu_kernel_node_t;
+
+/* The runtime itself creates no stream and begins no capture. Those three let one test drive either device. */
 #define CU_FUNCTIONS(X)                                                                                                \
     X(init, cuInit, (unsigned flags))                                                                                  \
     X(error_string, cuGetErrorString, (int result, const char **text))                                                 \
@@ -86,6 +94,9 @@ typedef struct { /* CUDA_MEMCPY2D */
     X(capture_begin, cuStreamBeginCapture_v2, (void *stream, int mode))                                                \
     X(capture_end, cuStreamEndCapture, (void *stream, void **graph))                                                   \
     X(capture_swap_mode, cuThreadExchangeStreamCaptureMode, (int *mode))                                               \
+    X(graph_create, cuGraphCreate, (void **graph, unsigned flags))                                                     \
+    X(graph_add_kernel, cuGraphAddKernelNode_v2,                                                                       \
+      (void **node, void *graph, void *const *after, size_t after_count, const cu_kernel_node_t *kernel))              \
     X(graph_instantiate, cuGraphInstantiateWithFlags, (void **replay, void *graph, unsigned long long flags))          \
     X(graph_destroy, cuGraphDestroy, (void *graph))                                                                    \
     X(replay_launch, cuGraphLaunch, (void *replay, void *stream))                                                      \

@@ -26,33 +26,51 @@ typedef struct {
     uint64_t words[BATCH_WORDS];
 } batch_t;
 
-static int launch_each(const session_t *session, batch_t *batch, void *stream) {
+/* Describe the launch that is written down at `*word`, and move past it. */
+static cu_kernel_node_t read_launch(const session_t *session, const batch_t *batch, uint64_t **word,
+                                    void **parameters) {
+    launch_t launch;
+    memcpy(&launch, *word, sizeof launch);
+    *word += LAUNCH_WORDS;
+    const int32_t count = batch->module->kernels[launch.kernel].value_count;
+    for (int32_t i = 0; i < count; i++) parameters[i] = (*word)++;
+    parameters[count] = &session->context->fault_on_device; /* the driver reads only as many as the kernel has */
+    cu_kernel_node_t node = {.function = batch->loaded->kernels[launch.kernel].handle,
+                             .shared_bytes = (unsigned)launch.shared_bytes,
+                             .parameters = parameters};
+    memcpy(node.grid, launch.grid, sizeof node.grid);
+    memcpy(node.block, launch.block, sizeof node.block);
+    return node;
+}
+
+static int launch_each(const session_t *session, batch_t *batch) {
     int result = CU_SUCCESS;
     for (uint64_t *word = batch->words; word < batch->words + batch->word_count && !result;) {
-        launch_t launch;
-        memcpy(&launch, word, sizeof launch);
-        word += LAUNCH_WORDS;
         void *parameters[MAX_KERNEL_VALUES + 1];
-        const int32_t count = batch->module->kernels[launch.kernel].value_count;
-        for (int32_t i = 0; i < count; i++) parameters[i] = word++;
-        parameters[count] = &session->context->fault_on_device; /* the driver reads only as many as the kernel has */
-        result = session->driver->launch(batch->loaded->kernels[launch.kernel].handle, (unsigned)launch.grid[0],
-                                         (unsigned)launch.grid[1], (unsigned)launch.grid[2], (unsigned)launch.block[0],
-                                         (unsigned)launch.block[1], (unsigned)launch.block[2],
-                                         (unsigned)launch.shared_bytes, stream, parameters, NULL);
+        const cu_kernel_node_t node = read_launch(session, batch, &word, parameters);
+        result =
+            session->driver->launch(node.function, node.grid[0], node.grid[1], node.grid[2], node.block[0],
+                                    node.block[1], node.block[2], node.shared_bytes, session->stream, parameters, NULL);
     }
     return result;
 }
 
-/* Returns NULL if the driver will not make the graph; the launches then go one by one. */
+/* Returns NULL if the driver will not make the graph; the launches then go one by one. The graph is built node by
+ * node because a capture is not safe while another thread of the program waits for the whole context. */
 static void *record_replay(const session_t *session, batch_t *batch) {
     const fl_rt_driver_t *driver = session->driver;
-    void **stream = &session->context->recording_stream, *graph = NULL, *replay = NULL;
-    if (!*stream && driver->stream_create(stream, CU_STREAM_NON_BLOCKING)) return NULL;
-    if (driver->capture_begin(*stream, CU_CAPTURE_RELAXED)) return NULL;
-    const int result = launch_each(session, batch, *stream);
-    if (driver->capture_end(*stream, &graph)) return NULL;
+    void *graph = NULL, *replay = NULL, *previous = NULL;
+    if (driver->graph_create(&graph, 0)) return NULL;
+    int result = CU_SUCCESS;
+    for (uint64_t *word = batch->words; word < batch->words + batch->word_count && !result;) {
+        void *parameters[MAX_KERNEL_VALUES + 1], *added = NULL;
+        const cu_kernel_node_t node = read_launch(session, batch, &word, parameters);
+        result = driver->graph_add_kernel(&added, graph, previous ? &previous : NULL, previous ? 1 : 0, &node);
+        previous = added;
+    }
+    const int mode = relax_capture_rules(session);
     if (result || driver->graph_instantiate(&replay, graph, 0)) replay = NULL;
+    restore_capture_rules(session, mode);
     driver->graph_destroy(graph);
     return replay;
 }
@@ -90,7 +108,7 @@ static int enqueue_batch(const session_t *session, batch_t *batch) {
     if (!batch->word_count) return FL_OK;
     int result = CU_SUCCESS;
     const int is_replayed = !session->is_capturing && try_to_replay(session, batch, &result);
-    if (!is_replayed) result = launch_each(session, batch, session->stream);
+    if (!is_replayed) result = launch_each(session, batch);
     batch->word_count = 0;
     return checked(session, result, FL_ERROR_DEVICE_RUN_FAILED, "run a kernel");
 }

@@ -100,25 +100,39 @@ static int emulate_function_set(void *function, int attribute, int value) {
     return CU_SUCCESS;
 }
 
-static int emulate_launch(void *handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+static int add_or_run_kernel(graph_t *graph, const cu_kernel_node_t *node) {
+    emulated_function_t *function = node->function;
+    if (function->context != current_context) return CU_ERROR_INVALID_CONTEXT;
+    const int has_too_much_shared = node->shared_bytes > (unsigned)ATOMIC_LOAD(&function->shared_bytes_allowed);
+    const int has_too_many_threads = node->block[0] * node->block[1] * node->block[2] > CU_BLOCK_THREADS;
+    if (node->extra || has_too_much_shared || has_too_many_threads) return CU_ERROR_INVALID_VALUE;
+
+    grid_t grid = {.kernel = function->kernel, .shared_bytes = node->shared_bytes};
+    memcpy(grid.grid, node->grid, sizeof grid.grid);
+    memcpy(grid.block, node->block, sizeof grid.block);
+    const int32_t count = grid.kernel->value_count + (grid.kernel->flags & FL_RT_KERNEL_FAULTS ? 1 : 0);
+    grid.values = calloc((size_t)count + 1, sizeof *grid.values);
+    if (!grid.values) return CU_ERROR_OUT_OF_MEMORY;
+    for (int32_t i = 0; i < count; i++) memcpy(&grid.values[i], node->parameters[i], sizeof *grid.values);
+    return add_or_run_grid(graph, grid);
+}
+
+static int emulate_launch(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                           unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream, void **parameters,
                           void **extra) {
-    emulated_function_t *function = handle;
-    const fl_rt_kernel_t *kernel = function->kernel;
-    if (function->context != current_context) return CU_ERROR_INVALID_CONTEXT;
-    const int has_too_much_shared = shared_bytes > (unsigned)ATOMIC_LOAD(&function->shared_bytes_allowed);
-    if (extra || has_too_much_shared || block_x * block_y * block_z > CU_BLOCK_THREADS) return CU_ERROR_INVALID_VALUE;
+    const cu_kernel_node_t node = {
+        function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, parameters, extra, NULL, NULL};
+    return add_or_run_kernel(capturing_graph(stream), &node);
+}
 
-    const int32_t count = kernel->value_count + (kernel->flags & FL_RT_KERNEL_FAULTS ? 1 : 0);
-    uint64_t *values = calloc((size_t)count + 1, sizeof *values);
-    if (!values) return CU_ERROR_OUT_OF_MEMORY;
-    for (int32_t i = 0; i < count; i++) memcpy(&values[i], parameters[i], sizeof *values);
-    const grid_t grid = {kernel,
-                         {(int32_t)grid_x, (int32_t)grid_y, (int32_t)grid_z},
-                         {(int32_t)block_x, (int32_t)block_y, (int32_t)block_z},
-                         shared_bytes,
-                         values};
-    return enqueue_grid(grid, stream);
+/* Only a chain is accepted: each node must follow the one added before it. */
+static int emulate_graph_add_kernel(void **added, void *handle, void *const *after, size_t after_count,
+                                    const cu_kernel_node_t *node) {
+    graph_t *graph = handle;
+    if (after_count > 1 || (after_count ? after[0] : NULL) != graph->last) return CU_ERROR_INVALID_VALUE;
+    const int result = add_or_run_kernel(graph, node);
+    *added = graph->last;
+    return result;
 }
 
 const fl_rt_driver_t *fl_rt_emulated_driver(void) {

@@ -47,9 +47,8 @@ static int add_node(graph_t *graph, node_t contents) {
     return CU_SUCCESS;
 }
 
-/* Takes over the grid's values. */
-static int enqueue_grid(grid_t grid, void *stream) {
-    graph_t *graph = capturing_graph(stream);
+/* The grid runs now if there is no graph. Takes over the grid's values. */
+static int add_or_run_grid(graph_t *graph, grid_t grid) {
     const int result = graph ? add_node(graph, (node_t){.grid = grid}) : run_grid(&grid);
     if (!graph || result) free(grid.values);
     return result;
@@ -124,16 +123,23 @@ static int emulate_download(void *to, uint64_t from, size_t bytes, void *stream)
     return emulate_copy_2d(&(cu_copy_2d_t){on_device(from, bytes), on_host(to, bytes), bytes, 1}, stream);
 }
 
+static int emulate_graph_create(void **handle, unsigned flags) {
+    (void)flags;
+    graph_t *graph = *handle = calloc(1, sizeof *graph);
+    if (!graph) return CU_ERROR_OUT_OF_MEMORY;
+    graph->references = 1;
+    return CU_SUCCESS;
+}
+
 static int emulate_capture_begin(void *stream, int mode) {
     (void)mode;
     if (!stream || capturing_graph(stream)) return CU_ERROR_CAPTURE_UNSUPPORTED;
     capture_t *capture = malloc(sizeof *capture);
-    graph_t *graph = capture ? calloc(1, sizeof *graph) : NULL;
-    if (!graph) {
+    void *graph = NULL;
+    if (!capture || emulate_graph_create(&graph, 0)) {
         free(capture);
         return CU_ERROR_OUT_OF_MEMORY;
     }
-    graph->references = 1;
     lock_acquire(&captures.lock);
     *capture = (capture_t){captures.first, stream, graph};
     captures.first = capture;

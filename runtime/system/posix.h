@@ -64,13 +64,7 @@ static inline int system_cpu_count(void) {
 
 static inline void *system_map(size_t bytes) {
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
-    if (memory == MAP_FAILED) return NULL;
-#ifdef MADV_HUGEPAGE
-    /* Huge pages spare large stages their TLB misses. A small pipeline stays below them, and is not rounded up. */
-    const size_t small = (size_t)8 << 20;
-    if (bytes > small) madvise((char *)memory + small, bytes - small, MADV_HUGEPAGE);
-#endif
-    return memory;
+    return memory == MAP_FAILED ? NULL : memory;
 }
 
 static inline void system_unmap(void *memory, size_t bytes) {

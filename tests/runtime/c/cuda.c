@@ -134,6 +134,25 @@ TEST(threads_call_at_once_on_shared_and_separate_streams) {
     run_on_threads(4, run_jobs_on_own_stream);
 }
 
+static int is_finished;
+
+static void *call_or_wait_for_context(void *number) {
+    const fl_rt_driver_t *driver = open_device();
+    while (number && !__atomic_load_n(&is_finished, __ATOMIC_SEQ_CST)) CHECK(driver->context_wait() == CU_SUCCESS);
+    static job_t jobs[40];
+    for (uint32_t call = 0; !number && call < 40 * 4; call++) {
+        if (call % 4 == 0) open_job(&jobs[call / 4]);
+        run_job(&jobs[call / 4], call);
+    }
+    __atomic_store_n(&is_finished, 1, __ATOMIC_SEQ_CST);
+    return NULL;
+}
+
+TEST(another_thread_may_wait_for_the_whole_context_while_calls_become_graphs) {
+    open_device();
+    run_on_threads(2, call_or_wait_for_context);
+}
+
 static job_t shared_job;
 
 static int launch_slice(int32_t index, void *call) {

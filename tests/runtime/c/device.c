@@ -65,7 +65,7 @@ static const fl_rt_image_t IMAGES[] = {{"", 10, 0}, {PTX, 70, 1}};
 fl_rt_module_t test_module = {NULL, fl_rt_emulated_driver, &SOME_FUNCTION, KERNELS, NULL, 4, 0};
 
 const fl_rt_driver_t *open_device(void) {
-    if (getenv("TEST_ON_GPU"))
+    if (getenv("TEST_ON_GPU") && !test_module.images)
         test_module = (fl_rt_module_t){NULL, fl_rt_cuda_driver, &SOME_FUNCTION, KERNELS, IMAGES, 3, 2};
     CHECK(launch_once(FAULT, 0, 0, 0, NULL) == FL_OK);
     return test_module.driver();
