@@ -16,17 +16,25 @@ class Callable:
     def __init__(self, definition: Definition, name: str, bound: Sequence[object] = ()) -> None:
         with blame(user_site()):
             self._native = hook.jit(definition, name)
-        self._bound = tuple(bound)
+        self._name, self._bound = name, tuple(bound)
 
     def __call__(self, /, *args: object, **keywords: object) -> None:
         try:
             self._native.call(*self._bound, *args, **keywords)
         except ForgelineError as error:  # Finding the site beforehand would cost more than the call.
-            raise ForgelineError(error.message, error.site or user_site()) from None
+            raise self._as_seen_by_caller(error, len(args), bool(keywords)) from None
 
     def enqueue(self, /, *args: object, **keywords: object) -> None:
         """As a call, but a Buffer that the GPU writes stays there until it is read, and nothing waits for it."""
         try:
             self._native.enqueue(*self._bound, *args, **keywords)
         except ForgelineError as error:
-            raise ForgelineError(error.message, error.site or user_site()) from None
+            raise self._as_seen_by_caller(error, len(args), bool(keywords)) from None
+
+    def _as_seen_by_caller(self, error: ForgelineError, given: int, has_keywords: bool) -> ForgelineError:
+        """At the caller's line, and without the bound arguments in any count."""
+        message, wanted = error.message, len(self._native.signature.arguments) - len(self._bound)
+        if self._bound and (given > wanted or (given < wanted and not has_keywords)):
+            limit = "at most" if given > wanted else "exactly"
+            message = f"{self._name}: Expected {limit} {wanted} positional arguments, but saw {given}."
+        return ForgelineError(message, error.site or user_site())

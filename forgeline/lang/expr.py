@@ -214,9 +214,10 @@ def optional_ir(value: object) -> ir.Expr | None:
 def to_index(value: object, what: str) -> ir.Expr:
     """An int32 bound, size or factor."""
     node = to_ir(value, what)
-    index = promotion.lossless_cast(INT32, node)
+    is_variable_integer = node.type.is_integer and node.op is not Op.CONST
+    index = promotion.cast(INT32, node) if is_variable_integer else promotion.lossless_cast(INT32, node)
     if index is None:
-        fail(f"{what} must be an int32, but has type {node.type}. Use an explicit cast.")
+        fail(f"{what} must be an int32, but is {show(node)}, of type {node.type}. Use an explicit cast.")
     return index
 
 

@@ -30,7 +30,10 @@ class Type:
 
     def __init__(self, code: TypeCode = TypeCode.Handle, bits: int = 0, lanes: int = 0) -> None:
         kind = _KINDS[checked(code, TypeCode, "a type's code")]
-        self.ir = ir_types.Type(kind, as_int(bits, "a type's bits"), as_int(lanes, "a type's lanes"))
+        bits, lanes = as_int(bits, "a type's bits"), as_int(lanes, "a type's lanes")
+        if not (0 <= bits < 1 << 8 and 0 <= lanes < 1 << 16):
+            fail(f"A Type has up to 255 bits and up to 65535 lanes, not {bits} and {lanes}.")
+        self.ir = ir_types.Type(kind, bits, lanes)
 
     @staticmethod
     def of(type_: ir_types.Type) -> Type:

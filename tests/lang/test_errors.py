@@ -105,6 +105,12 @@ MISTAKES = [
     ("f[x] = hl.require(x < 1, x, 'x is', x); f.realize([2])", "Requirement Failed: (false) x is 1"),
     ("p = hl.Pipeline(g); p.add_requirement(gain > 0, 'gain', gain); p.realize([1])", "Failed: (false) gain 0"),
     ("f[x] = x * gain; gain.set_range(1, 5); f.realize([1])", "gain"),
+    (
+        "f[x] = hl.Buffer(hl.Int(8), [2])[x]; f.compile_to_callable([gain])(1)",
+        "exactly 2 positional arguments, but saw 1",
+    ),
+    ("hl.Int(-8)", "up to 255 bits"),
+    ("hl.Range((1, 2, 3))", "exactly two values"),
     ("hl.Target('x86-64-linux-avx3')", "did you mean"),
     ("hl.deserialize_pipeline(b'[1]')", "damaged"),
 ]
@@ -139,6 +145,13 @@ def test_an_update_left_out_of_a_schedule_warns_unless_that_is_meant(recwarn):
     f.update().unscheduled()
     f.compile_to_module([])
     assert not recwarn
+
+
+def test_a_bound_on_an_inlined_func_warns_and_is_ignored():
+    x = fl.Var("x")
+    inner = fl.lambda_func(x, x * 2).bound(x, 0, 1)
+    with pytest.warns(UserWarning, match="meaningless to bound dimension x"):
+        assert list(fl.lambda_func(x, inner[x]).realize([3])) == [0, 2, 4]
 
 
 def test_deep_expressions_and_long_chains_are_defined_and_saved_without_recursion():

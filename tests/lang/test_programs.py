@@ -107,24 +107,6 @@ def tuples(hl):
 
 
 @program
-def a_class_of_the_users_as_a_tuple(hl):
-    class Dual:
-        def __init__(self, value, slope):
-            self.parts = value, slope
-
-        def __len__(self):
-            return 2
-
-        def __getitem__(self, index):
-            return self.parts[index]
-
-    x, r, power = hl.Var("x"), hl.RDom([(0, 3)]), hl.Func()
-    power[x] = Dual(1, 0)
-    power[x] = Dual(power[x][0] * (x + r), power[x][1] * (x + r) + power[x][0])
-    return power.realize([5])
-
-
-@program
 def implicit_variables(hl):
     x = hl.Var("x")
     image, flipped, result = picture(hl), *hl.funcs("flipped result")

@@ -238,3 +238,22 @@ def test_types_describe_themselves_as_halides_do():
         ]
 
     assert_agrees_with_halide(facts)
+
+
+def test_any_sequence_serves_as_a_tuple():
+    class Dual:
+        def __init__(self, *parts):
+            self.parts = parts
+
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return self.parts[index]
+
+    x, r, cubic = fl.Var("x"), fl.RDom([(0, 3)]), fl.Func()
+    cubic[x] = Dual(1, 0)
+    value, slope = cubic[x]
+    cubic[x] = Dual(value * (x + r), slope * (x + r) + value)
+    polynomial = np.polynomial.Polynomial.fromroots([0, -1, -2])
+    np.testing.assert_allclose(cubic.realize([5]), [polynomial(np.arange(5)), polynomial.deriv()(np.arange(5))])

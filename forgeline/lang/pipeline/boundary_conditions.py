@@ -93,8 +93,9 @@ def constant_exterior(f: object, exterior: object, bounds: Bounds = None) -> Fun
     inside, outside = box.read(_nearest), members(exterior)
     if len(inside) != len(outside):
         fail(f"constant_exterior was given {len(outside)} values, but {box.source.label} has {len(inside)}.")
-    is_outside = ir.any_of(side.is_outside() for side in box.sides)
-    return box.func([choose(is_outside, k, ir.likely(value)) for k, value in zip(outside, inside, strict=True)])
+    for side in box.sides:  # A select for each, so that each loop can be partitioned on its own.
+        inside = tuple(choose(side.is_outside(), k, ir.likely(value)) for k, value in zip(outside, inside, strict=True))
+    return box.func(inside)
 
 
 def repeat_image(f: object, bounds: Bounds = None) -> Func:

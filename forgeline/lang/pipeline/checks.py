@@ -26,10 +26,21 @@ def check_pipeline(graph: Graph, target: Target) -> None:
         for schedule in schedules:
             _check_device(func, schedule, target)
         _warn_of_unscheduled_updates(func)
+        for bound in func.bounds if _is_inlined(func, graph) else ():
+            warn(
+                f"It is meaningless to bound dimension {label_of(bound.var)} of function {func.label} because the "
+                "function is scheduled inline.",
+                site=bound.site,
+            )
     _check_depth(graph)
     used = set(graph.funcs)
     for source in (*graph.funcs, *graph.inputs):
         _check_wrappers(source, used)
+
+
+def _is_inlined(func: FuncState, graph: Graph) -> bool:
+    is_placed = func in graph.outputs or (func.compute_at is not None and func.compute_at.level.place != "inlined")
+    return len(func.stages) == 1 and not is_placed
 
 
 def _check_depth(graph: Graph) -> None:
@@ -44,7 +55,7 @@ def _check_depth(graph: Graph) -> None:
                 f"is {MAX_DEPTH}. Use an RDom for repeated steps, or split it into Funcs with compute_root().",
                 func.site,
             )
-        if len(func.stages) == 1 and (func.compute_at is None or func.compute_at.level.place == "inlined"):
+        if _is_inlined(func, graph):
             inlined[func] = depth
 
 

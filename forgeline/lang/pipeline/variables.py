@@ -119,8 +119,10 @@ class Range:
     """`Range(min, extent)`. A pair serves wherever one is wanted."""
 
     def __init__(self, min: Any = None, extent: object = None) -> None:
-        first, second = min if isinstance(min, tuple) else (min, extent)
-        self.min, self.extent = Expr(first), Expr(second)
+        pair = min if isinstance(min, tuple) else (min, extent)
+        if len(pair) != 2:
+            fail(f"Range requires exactly two values, a min and an extent, but was given {len(pair)}.")
+        self.min, self.extent = map(Expr, pair)
 
 
 def as_ranges(region: Any, what: str) -> list[tuple[ir.Expr | None, ir.Expr | None]]:
