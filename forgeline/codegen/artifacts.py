@@ -8,6 +8,7 @@ from functools import cached_property
 from forgeline.abi.mangle import symbols
 from forgeline.codegen.cuda.ptx import compile_ptx
 from forgeline.codegen.cuda.table import device_module
+from forgeline.codegen.emit.effort import has_unrolled_scalars
 from forgeline.codegen.emit.program import Program
 from forgeline.codegen.host.device import needs_device
 from forgeline.codegen.host.dispatcher import dispatcher_unit
@@ -41,7 +42,7 @@ class Artifacts:
             ptx = None if module.target.has("cuda_emulated") else self.ptx or None
             table = device_module(program, module_metadata(program), ptx)
         define_entry_points(program, self._symbols, table)
-        return Optimized(program.unit)
+        return Optimized(program.unit, thorough=has_unrolled_scalars(module.body))
 
 
 def dispatcher_object(signature: Signature, name: str, variants: Sequence[tuple[Target, str]], namespace: str) -> bytes:

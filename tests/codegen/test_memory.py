@@ -49,6 +49,36 @@ def test_every_pattern_of_access_touches_the_right_elements(type_, is_masked):
     assert_runs_as_interpreted(module, 2, *random_arrays(type_, SIZE, 16 * SIZE, 16 * SIZE))
 
 
+@pytest.mark.parametrize("type_", [t.Type.parse(name) for name in VECTORS], ids=str)
+def test_neighbouring_gathers_give_the_same_when_fetched_together(type_):
+    def taps(index, offsets):
+        loads = [e.load("a", type_, index + offset) * (position + 1) for position, offset in enumerate(offsets)]
+        return sum(loads[1:], loads[0])
+
+    lanes = e.ramp(X, 1, type_.lanes)
+    nested = e.cast(t.INT32, taps(lanes * lanes % 50, [0, 1])) % 90
+    starts = [nested, nested - STEP, e.ramp(X, STEP, type_.lanes), e.ramp(X + 160, -5, type_.lanes)]
+    values = [taps(start, offsets) for start in starts for offsets in ([3, 2], [2, 3, 4], range(2, 13), [2, 4])]
+    body = [s.Store("out", (e.ramp(X * 32 + row * SIZE, 1, type_.lanes),), each) for row, each in enumerate(values)]
+    arguments = [scalar("step", t.INT32), source("a", type_.element), result("out", type_.element)]
+    module = module_of(arguments, s.For("x", e.ZERO, e.const(8), tuple(body)))
+    assert_runs_as_interpreted(module, 2, *random_arrays(type_, SIZE, 16 * SIZE))
+
+
+def test_arithmetic_on_even_and_odd_lanes_gives_the_same_when_done_first():
+    chance, body = random.Random(6), []
+    rows = [e.load("a", t.INT16.with_lanes(16), e.ramp(e.const(start), 1, 16)) for start in (0, 20, 40)]
+    for row in range(40):
+        starts = chance.choice([[0], [1], [0, 0, 0, 1]])
+        parts = [e.shuffle([each], range(chance.choice(starts), 16, 2)) for each in rows]
+        for _ in range(5):
+            operands = chance.sample([*parts, e.const(3, parts[0].type)], 2)
+            parts.append(e.binary(chance.choice([Op.ADD, Op.SUB, Op.MUL, Op.MAX, Op.XOR]), *operands))
+        body.append(s.Store("out", (e.ramp(e.const(row * 8), 1, 8),), parts[-1] - parts[-2]))
+    module = module_of([source("a", t.INT16), result("out", t.INT16)], *body)
+    assert_runs_as_interpreted(module, *random_arrays(t.INT16, SIZE, 320))
+
+
 def test_random_shuffles_and_reductions():
     chance, body = random.Random(4), []
     for row in range(60):

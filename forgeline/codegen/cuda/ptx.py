@@ -79,4 +79,5 @@ def compile_ptx(module: Module) -> str:
     for position, kernel in enumerate(module.kernels):
         _define_kernel(program, kernel, kernels.entry_name(kernel, position))
     needs_library = any(name.startswith(DEVICE_LIBRARY_PREFIX) for name in program.unit.declared)
-    return Optimized(program.unit, device_library() if needs_library else None).assembly()
+    # Every thread runs a kernel's set-up, so none of its code is cold.
+    return Optimized(program.unit, device_library() if needs_library else None, thorough=True).assembly()

@@ -12,6 +12,7 @@ from forgeline.codegen.emit.function import Function
 from forgeline.codegen.emit.gather import narrowest, scalar_offsets
 from forgeline.codegen.emit.program import host_address
 from forgeline.codegen.llvm.syntax import Value, stored_type_name
+from forgeline.codegen.regroup.gathers import peel
 from forgeline.ir.expr import ZERO, Expr, Op, constant_of
 from forgeline.ir.types import Type
 
@@ -40,17 +41,7 @@ class Index(NamedTuple):
 def split_index(fn: Function, index: Expr) -> Index:
     if index.type.lanes == 1:
         return _split_sum(fn, [(index, 1)])
-    terms: list[tuple[Expr, int]] = []
-    while index.op in (Op.ADD, Op.SUB):
-        left, right = index.args
-        if right.op is Op.BROADCAST:
-            terms.append((right.args[0], 1 if index.op is Op.ADD else -1))
-            index = left
-        elif left.op is Op.BROADCAST and index.op is Op.ADD:
-            terms.append((left.args[0], 1))
-            index = right
-        else:
-            break
+    terms, index = peel(index)
     if index.op not in (Op.RAMP, Op.BROADCAST):
         return _split_sum(fn, terms)._replace(spread=index)
     stride = index.args[1] if index.op is Op.RAMP else ZERO
@@ -87,8 +78,8 @@ def first_address(fn: Function, buffer: str, type_: Type, index: Index) -> Value
     terms = [(term, False) for term in index.added] + [(term, True) for term in index.subtracted]
     for term, is_subtracted in sorted(terms, key=lambda pair: fn.level(fn.value(pair[0]))):
         count = fn.value(term)
-        if fn.is_invariant(count):
-            # Strength reduction would take it apart, slowly, and may put the pieces back inside the loop.
+        if fn.is_invariant(count) or index.spread is not None:
+            # Strength reduction would take it apart, slowly, and add the pieces in each turn or for each lane.
             count = fn.opaque(count)
         if is_subtracted:
             count = fn.pure("i64", f"sub nsw i64 0, {fn.convert('sext', count, 'i64').text}")

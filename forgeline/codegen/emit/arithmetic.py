@@ -25,7 +25,9 @@ def _arithmetic(fn: Function, expr: Expr) -> Value:
     name = _ARITHMETIC[expr.op]
     if expr.type.is_float:
         is_strict = expr.data == STRICT or fn.machine.is_strict
-        return _binary(fn, f"f{name}" if is_strict else f"f{name} contract nsz", expr)
+        # Reassociating shortens chains of dependent steps, whose latency a GPU hides with other threads.
+        liberties = "contract nsz" if fn.machine.family == "gpu" else "contract nsz reassoc"
+        return _binary(fn, f"f{name}" if is_strict else f"f{name} {liberties}", expr)
     # Told that nothing overflows, LLVM takes every sum apart, in time exponential in its terms. Inner loops repay it.
     cannot_overflow = expr.type.is_index and (fn.machine.family == "gpu" or fn.changes_fastest(expr))
     return _binary(fn, f"{name} nsw" if cannot_overflow else name, expr)
@@ -82,6 +84,8 @@ def _to_half(fn: Function, expr: Expr) -> Value:
 
 def _rarely(fn: Function, expr: Expr) -> Value:
     condition, *choices = expr.args
+    if fn.level(fn.value(condition)) < fn.depth:
+        return _select(fn, expr)  # Without a branch, all of it can leave the loop.
     labels, joined = (fn.label("unusual"), fn.label("usual")), fn.label("joined")
     fn.branch(fn.value(condition), *labels, is_rare=True)
     incoming = []

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from forgeline.codegen.emit.effort import fills_or_copies, reloads_its_stores
 from forgeline.codegen.emit.function import Function, Loop, StmtTable
 from forgeline.ir import stmt as s
-from forgeline.ir.visit import all_exprs, walk
+from forgeline.ir.visit import walk
 
 
 def _let(fn: Function, stmt: s.Let) -> None:
@@ -33,10 +34,7 @@ def _if(fn: Function, stmt: s.If) -> None:
 def _open_loop(fn: Function, body: s.Block, next_turn: str, done: str) -> None:
     is_innermost = not any(isinstance(stmt, s.For | s.While) for stmt in walk(body))
     fn.loops.append(Loop(next_turn, done, len(fn.unwinder.pending), is_innermost))
-    if is_innermost:
-        # What it stores and loads again may be kept in registers.
-        written = {s.written_buffer(stmt) for stmt in walk(body)}
-        fn.needs_all_passes |= any(not written.isdisjoint(expr.reads) for expr in all_exprs(body))
+    fn.needs_all_passes |= is_innermost and (reloads_its_stores(body) or fills_or_copies(body))
 
 
 def serial_loop(fn: Function, stmt: s.For) -> None:

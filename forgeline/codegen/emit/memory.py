@@ -8,6 +8,7 @@ from forgeline.codegen.emit.calls import as_handle
 from forgeline.codegen.emit.function import ExprTable, Function, OperandTable, StmtTable
 from forgeline.codegen.llvm import lanes
 from forgeline.codegen.llvm.syntax import Value, i32, stored_type_name, type_name
+from forgeline.codegen.regroup.gathers import RUNS
 from forgeline.ir.expr import ZERO, Expr, Op, broadcast, ramp
 from forgeline.ir.stmt import Prefetch, Store
 from forgeline.ir.types import Type
@@ -48,8 +49,24 @@ def _last_address(fn: Function, first: Value, type_: Type) -> Value:
     return fn.offset(first, stored_type_name(type_.element), 1 - type_.lanes)
 
 
+def _is_runs(index: Expr) -> bool:
+    return index.op is Op.INTRINSIC and index.data == RUNS
+
+
+def _load_runs(fn: Function, buffer: str, type_: Type, starts: Expr) -> Value:
+    """Each run is loaded as one number. At 64 bits it is a double, which goes straight to a vector register."""
+    index, by_run = split_index(fn, starts), type_.with_lanes(starts.type.lanes)
+    bits = type_.bits * type_.lanes // by_run.lanes
+    run, qualities = "double" if bits == 64 else f"i{bits}", _qualities(fn, buffer, type_.element)
+    addresses = lane_addresses(fn, first_address(fn, buffer, by_run, index), by_run, index)
+    runs = lanes.pack(fn, [fn.assign(run, f"load {run}, {address}, {qualities}") for address in addresses])
+    return fn.convert("bitcast", runs, type_name(type_))
+
+
 def _load(fn: Function, expr: Expr) -> Value:
     buffer, type_ = expr.data, expr.type
+    if expr.args and _is_runs(expr.args[0]):
+        return _load_runs(fn, buffer, type_, expr.args[0].args[0])
     index = split_index(fn, expr.args[0] if expr.args else ZERO)
     first = first_address(fn, buffer, type_, index)
     if type_.lanes == 1 or index.step == 1:
@@ -111,7 +128,8 @@ def _prefetch(fn: Function, stmt: Prefetch) -> None:
 
 def _operands(fn: Function, expr: Expr) -> list[Expr]:
     masks = 1 if expr.op is Op.LOAD_IF else 0
-    return [*expr.args[:masks], *(part for index in expr.args[masks:] for part in split_index(fn, index).operands)]
+    indices = [index.args[0] if _is_runs(index) else index for index in expr.args[masks:]]
+    return [*expr.args[:masks], *(part for index in indices for part in split_index(fn, index).operands)]
 
 
 EXPRESSIONS: ExprTable = {

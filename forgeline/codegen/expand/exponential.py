@@ -1,4 +1,4 @@
-"""exp, log, pow, tanh and erf on float32, without branches or calls.
+"""exp, log, pow, tanh and erf on float32, without calls.
 
 The coefficients are minimax fits for relative error on the stated ranges. Results below the normal range become 0.
 """
@@ -9,7 +9,17 @@ import math
 from collections.abc import Sequence
 
 from forgeline.codegen.expand.polynomial import ROUNDER, minus, multiply_add, odd_series, plus, polynomial, times
-from forgeline.codegen.expand.terms import apply, as_signed, as_unsigned, exact, native, shift_left, shift_right, xor
+from forgeline.codegen.expand.terms import (
+    apply,
+    as_signed,
+    as_unsigned,
+    exact,
+    native,
+    rarely,
+    shift_left,
+    shift_right,
+    xor,
+)
 from forgeline.codegen.machine import Machine
 from forgeline.ir.expr import Expr, Op, bitcast, cast, const, eq, le, lt, maximum, minimum, ne, select
 
@@ -19,6 +29,7 @@ _LN2_HIGH = 0.693145751953125  # Short enough that its product with any exponent
 _LN2_LOW = LN2 - _LN2_HIGH
 _ROOT_HALF_BITS = 0x3F3504F3
 _INFINITY_BITS = 0x7F800000
+_SMALLEST_NORMAL_BITS = 0x00800000
 _SIGN = 0x80000000
 
 # e^r on [0, ln 2], and 2^r on [0, 1]
@@ -77,20 +88,27 @@ def _split_any_log(x: Expr, machine: Machine) -> tuple[Expr, Expr]:
     return select(lt(as_unsigned(x) - 1, _INFINITY_BITS - 1), exponent, special), log_fraction
 
 
+def _is_special(x: Expr) -> Expr:
+    """Whether it is anything but a positive normal number."""
+    return le(_INFINITY_BITS - _SMALLEST_NORMAL_BITS, as_unsigned(x) - _SMALLEST_NORMAL_BITS)
+
+
+def _joined_log(parts: tuple[Expr, Expr], machine: Machine) -> Expr:
+    return multiply_add(parts[0], LN2, parts[1], machine)
+
+
 def log(x: Expr, machine: Machine) -> Expr:
-    exponent, log_fraction = _split_any_log(x, machine)
-    return multiply_add(exponent, LN2, log_fraction, machine)
+    general, usual = _split_any_log(x, machine), _split_log(x, _LOG, machine)
+    return rarely(_is_special(x), _joined_log(general, machine), _joined_log(usual, machine))
 
 
 def fast_log(x: Expr, machine: Machine) -> Expr:
-    exponent, log_fraction = _split_log(x, _FAST_LOG, machine)
-    return multiply_add(exponent, LN2, log_fraction, machine)
+    return _joined_log(_split_log(x, _FAST_LOG, machine), machine)
 
 
-def power(x: Expr, y: Expr, machine: Machine) -> Expr:
-    size = apply("abs", x)
-    exponent, log_fraction = _split_any_log(size, machine)
-    log2_fraction = times(log_fraction, LOG2_E)
+def _raised(log_parts: tuple[Expr, Expr], y: Expr, machine: Machine) -> tuple[Expr, Expr]:
+    """The binary logarithm of a power, and the power, which is right only within the normal range."""
+    exponent, log2_fraction = log_parts[0], times(log_parts[1], LOG2_E)
     total = times(y, plus(exponent, log2_fraction))
     whole = apply("floor", total)
     # The whole part is taken from the large term before the small one is added, which keeps more of its bits.
@@ -99,7 +117,12 @@ def power(x: Expr, y: Expr, machine: Machine) -> Expr:
     for part in (y,) if machine.fuses else (leading, minus(y, leading)):
         rest = multiply_add(part, exponent, rest, machine)
     rest = multiply_add(y, log2_fraction, rest, machine)
-    result = times(polynomial(rest, _EXP2, machine), _power_of_two(whole))
+    return total, times(polynomial(rest, _EXP2, machine), _power_of_two(whole))
+
+
+def _any_power(x: Expr, y: Expr, machine: Machine) -> Expr:
+    size = apply("abs", x)
+    total, result = _raised(_split_any_log(size, machine), y, machine)
     result = select(lt(total, -126), 0, select(le(128, total), math.inf, result))
     result = select(eq(y, 0) | eq(size, 1), 1, result)
     half = times(y, 0.5)
@@ -107,6 +130,11 @@ def power(x: Expr, y: Expr, machine: Machine) -> Expr:
     sign = select(is_whole & ne(apply("floor", half), half), as_unsigned(x) & _SIGN, 0)
     is_complex = lt(x, 0) & lt(-math.inf, x) & ~is_whole
     return select(is_complex, math.nan, bitcast(x.type, xor(as_unsigned(result), sign)))
+
+
+def power(x: Expr, y: Expr, machine: Machine) -> Expr:
+    total, usual = _raised(_split_log(x, _LOG, machine), y, machine)
+    return rarely(_is_special(x) | ~lt(apply("abs", total), 126), _any_power(x, y, machine), usual)
 
 
 def fast_power(x: Expr, y: Expr, _: Machine) -> Expr:

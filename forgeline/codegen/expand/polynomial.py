@@ -10,6 +10,7 @@ from forgeline.ir.expr import Expr, Op, Operand, const
 
 # Adding this to a small number rounds it to an integer, which then stands in the sum's lowest bits.
 ROUNDER = 1.5 * 2**23
+_FEWEST_TO_SPLIT = 7
 
 
 def times(a: Operand, b: Operand) -> Expr:
@@ -32,7 +33,15 @@ def multiply_add(a: Expr, b: Operand, c: Operand, machine: Machine) -> Expr:
 
 
 def polynomial(x: Expr, coefficients: Sequence[float], machine: Machine) -> Expr:
-    """The constant term comes first."""
+    """The constant term comes first. A long one is two chains that run side by side, as latency limits it."""
+    if len(coefficients) < _FEWEST_TO_SPLIT or machine.family == "gpu":
+        return _horner(x, coefficients, machine)
+    square = times(x, x)
+    odd, even = (_horner(square, coefficients[start::2], machine) for start in (1, 2))
+    return multiply_add(multiply_add(even, x, odd, machine), x, coefficients[0], machine)
+
+
+def _horner(x: Expr, coefficients: Sequence[float], machine: Machine) -> Expr:
     total = const(coefficients[-1], x.type)
     for coefficient in coefficients[-2::-1]:
         total = multiply_add(total, x, coefficient, machine)

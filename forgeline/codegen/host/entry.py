@@ -18,6 +18,7 @@ from forgeline.codegen.host.exports import define_direct_call, define_variant_fu
 from forgeline.codegen.host.profile import begin_profile
 from forgeline.codegen.llvm.builder import Builder
 from forgeline.codegen.llvm.syntax import Value, stored_type_name
+from forgeline.codegen.regroup.statements import regroup
 from forgeline.ir.entry import METADATA
 from forgeline.ir.module import IS_QUERY, Module, argument_dims, descriptor_var
 from forgeline.ir.stmt import Transfer
@@ -90,7 +91,7 @@ def _define_body(program: Program, symbol: str, metadata: Value, device_module: 
         if program.module.target.has("profile"):
             begin_profile(fn)
         open_heap_ledger(fn)
-        fn.block(program.module.body)
+        fn.block(regroup(program.module.body, fn.machine))
     fn.unwinder.finish()
     fn.finish("i32", symbol, (_ARGV,), "noinline")
 

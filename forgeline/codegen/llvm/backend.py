@@ -38,9 +38,12 @@ def _dispose(module: Any, context: Any) -> None:
 
 
 class Optimized:
-    """A unit that has been through LLVM's passes. `library` is bitcode whose functions it may take in."""
+    """A unit that has been through LLVM's passes. `library` is bitcode whose functions it may take in.
 
-    def __init__(self, unit: Unit, library: bytes | None = None) -> None:
+    With `thorough`, that is LLVM's whole pipeline. Otherwise it is three quick passes, and more only where needed.
+    """
+
+    def __init__(self, unit: Unit, library: bytes | None = None, *, thorough: bool = False) -> None:
         machine = unit.machine
         self._machine = _target_machine(machine.triple, machine.cpu, machine.features, machine.abi)
         layout = str(self._machine.target_data)
@@ -52,9 +55,11 @@ class Optimized:
         self._module.verify()
         if library is not None:
             self._link(library, machine.triple, layout)
-        if machine.family == "gpu":
-            # A kernel's set-up is run by every thread, so it repays all the passes.
-            with self._pass_builder() as builder, builder.getModulePassManager() as passes:
+        if thorough:
+            with (
+                self._pass_builder(packs_scalars=machine.family != "gpu") as builder,
+                builder.getModulePassManager() as passes,
+            ):
                 passes.run(self._module, builder)
         else:
             self._optimize_functions(unit.need_all_passes)
@@ -71,11 +76,11 @@ class Optimized:
             if not function.is_declaration and function.name not in ours:
                 function.linkage = "internal"
 
-    def _pass_builder(self) -> Any:
-        """It serves for one run only. Vectorising and unrolling are the schedule's to ask for."""
+    def _pass_builder(self, *, packs_scalars: bool = False) -> Any:
+        """It serves for one run only. Vectorising and unrolling loops are the schedule's to ask for."""
         options = llvm.create_pipeline_tuning_options(speed_level=3)
         options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = False
-        options.slp_vectorization = False
+        options.slp_vectorization = packs_scalars
         return llvm.create_pass_builder(self._machine, options)
 
     def _optimize_functions(self, need_all_passes: list[str]) -> None:

@@ -1,0 +1,1 @@
+"""Rewrites for CPUs that look at all of a statement's expressions together."""
