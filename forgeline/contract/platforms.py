@@ -22,7 +22,7 @@ _SUPPORTED_SYSTEMS = {
     ("x86", 64): ("linux", "windows", "osx", "android", "ios"),
     ("x86", 32): ("linux", "windows", "android"),
     ("arm", 64): ("linux", "windows", "osx", "android", "ios"),
-    ("arm", 32): ("linux", "android"),
+    ("arm", 32): ("linux", "android", "ios"),
     ("riscv", 64): ("linux",),
     ("wasm", 32): ("wasmrt",),
 }

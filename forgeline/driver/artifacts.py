@@ -8,12 +8,15 @@ An archive or a single object holds the runtime, unless the target has `no_runti
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection, Mapping, Sequence
 
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.jobs import DispatchJob
 from forgeline.contract.outputs import SAME_FOR_ALL_VARIANTS, split_function, suffix, variant_symbol
 from forgeline.contract.platforms import check_supported, check_variants, shortened
+from forgeline.contract.resources import runtime_dir
+from forgeline.contract.runtime_files import CORE
 from forgeline.contract.target import Target
 from forgeline.driver import archive
 from forgeline.driver.compile import compile_definition
@@ -50,7 +53,7 @@ def function_files(
         return files
 
     target = targets[0]
-    runtime = {} if target.has("no_runtime") else archive.runtime_objects(targets, python="python_extension" in kinds)
+    runtime = archive.runtime_objects(targets, python="python_extension" in kinds) if _holds_runtime(target) else {}
     if "static_library" in kinds:
         members = {shortened(name + label): content for label, content in objects.items()}
         files[suffix("static_library", target)] = archive.static_library(target, members | _runtime_members(runtime))
@@ -79,6 +82,16 @@ def runtime_only_files(targets: Sequence[Target], kinds: Collection[str]) -> dic
         objects = _runtime_objects(target, archive.runtime_objects(targets, python="python_extension" in kinds))
         files |= {label + suffix("object", target): content for label, content in objects.items()}
     return files
+
+
+def _holds_runtime(target: Target) -> bool:
+    if target.has("no_runtime"):
+        return False
+    if (target.os, target.bits) == ("ios", 32):
+        note = f"zig has no {target}, so the runtime is left out; compile {runtime_dir() / CORE} with the SDK"
+        print(f"note: {note}", file=sys.stderr)
+        return False
+    return True
 
 
 def _variant_files(

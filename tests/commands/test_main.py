@@ -104,6 +104,11 @@ def test_files_get_the_names_that_halide_gives_them(folder, words):
     assert [".keep", *written(folder)] == written(folder, "theirs")
 
 
+def test_an_object_for_32_bit_ios_comes_without_the_runtime_and_says_so(folder):
+    assert "runtime is left out" in generate(folder, "-g add -o out -e object target=arm-32-ios-armv7s").err
+    assert (folder / "out/add.o").read_bytes().startswith(b"\xce\xfa\xed\xfe\x0c\0\0\0\x0b")
+
+
 def test_the_python_extension_source_builds_a_module(folder):
     generate(folder, "-g add_ten -o out -e static_library,python_extension target=host")
     folder.run(program("c++"), "-shared", "-fPIC", "out/add_ten.py.cpp", "out/add_ten.a", "-o", "add_ten.so")
