@@ -97,24 +97,35 @@ void fl_rt_device_free(fl_rt_call_t *call, uint64_t memory) {
     leave_call(call, FL_OK);
 }
 
+/* Calls on several threads may share an input, and only one of them must move it. */
+static lock_t *lock_for(const fl_buffer_t *buffer) {
+    static lock_t locks[61];
+    return &locks[(uintptr_t)buffer / sizeof(uint64_t) % COUNT_OF(locks)];
+}
+
 int fl_rt_to_device(fl_rt_call_t *call, fl_buffer_t *buffer, const char *what, int32_t is_read) {
     const session_t *session = enter_call(call);
+    lock_acquire(lock_for(buffer));
     int status = provide_device_side(session, buffer, what, call->interface, is_read);
     if (!status && needs_upload(buffer)) {
         status = enqueue_batch(session, &call->batch);
         if (!status) status = upload(session, buffer, what);
     }
+    lock_release(lock_for(buffer));
     return leave_call(call, status);
 }
 
 int fl_rt_to_host(fl_rt_call_t *call, fl_buffer_t *buffer, const char *what) {
     const session_t *session = enter_call(call);
     int status = FL_OK;
+    lock_acquire(lock_for(buffer));
     if (buffer->flags & FL_DEVICE_DIRTY) {
         status = enqueue_batch(session, &call->batch);
         if (!status) status = claim_device_side(session, buffer, what, call->interface);
     }
-    return leave_call(call, status ? status : download(session, buffer, what));
+    if (!status) status = download(session, buffer, what);
+    lock_release(lock_for(buffer));
+    return leave_call(call, status);
 }
 
 void fl_rt_device_release(fl_rt_call_t *call, fl_buffer_t *buffer) {

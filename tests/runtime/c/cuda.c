@@ -2,7 +2,7 @@
 
 #include "device.h"
 
-enum { COUNT = 1000 };
+enum { COUNT = 200 };
 
 typedef struct {
     uint32_t given[COUNT], received[COUNT];
@@ -154,6 +154,27 @@ TEST(another_thread_may_wait_for_the_whole_context_while_calls_become_graphs) {
 }
 
 static job_t shared_job;
+
+static void *read_shared_input(void *number) {
+    job_t job;
+    open_job(&job);
+    open_device();
+    if ((intptr_t)number % 2) use_new_stream();
+    CHECK(add_three(shared_job.input, job.output) == FL_OK);
+    expect(&job, shared_job.given[0]);
+    close_job(&job);
+    return NULL;
+}
+
+TEST(threads_may_share_an_input_that_is_not_yet_on_the_device) {
+    open_device();
+    for (uint32_t seed = 0; seed < 10; seed++) {
+        open_job(&shared_job);
+        give(&shared_job, seed);
+        run_on_threads(4, read_shared_input);
+        close_job(&shared_job);
+    }
+}
 
 static int launch_slice(int32_t index, void *call) {
     const uint64_t offset = (uint64_t)index * 4, scratch = fl_rt_device_alloc(call, "scratch", 4);

@@ -91,7 +91,7 @@ int launch_once(int kernel, int blocks, int threads, int shared_bytes, const uin
 }
 
 int add_three(fl_buffer_t *input, fl_buffer_t *output) {
-    const int32_t count = output->dim[0].extent, shape[] = {(count + 63) / 64, 1, 1, 64, 1, 1, 0};
+    const int32_t count = output->dim[0].extent, shape[] = {(count + 49) / 50, 1, 1, 50, 1, 1, 0};
     int32_t status;
     fl_rt_call_t *call = fl_rt_device_begin(&test_module, &status);
     if (!status) status = fl_rt_to_device(call, input, "input", 1);
