@@ -31,8 +31,9 @@ def densify_accesses(block: Block) -> Block:
 def stretches(block: Block) -> list[Block]:
     """The block in pieces: runs of statements that always execute together, and each other statement alone."""
     result: list[Block] = []
-    for is_straight, stmts in itertools.groupby(block, lambda stmt: isinstance(stmt, Let | Store | Allocate | Free)):
-        result += [tuple(stmts)] if is_straight else [(stmt,) for stmt in stmts]
+    for is_straight, group in itertools.groupby(block, lambda stmt: isinstance(stmt, Let | Store | Allocate | Free)):
+        stmts = tuple(group)
+        result += [stmts] if is_straight else [(stmt,) for stmt in stmts]
     return result
 
 

@@ -13,11 +13,11 @@ _LARGEST_USEFUL_BOUND = 1 << 16
 
 
 class Extents(ScopedRewriter):
-    """After `block`, `largest` has the extent of each GPU loop and the size of each allocation, by identity."""
+    """After `block`, `largest` has the extent of each GPU loop by identity, and each allocation's size by name."""
 
     def __init__(self, host: ScopedRewriter) -> None:
         self.simplify, self.facts = host.simplify, host.facts
-        self.largest: dict[int, Expr] = {}
+        self.largest: dict[int | str, Expr] = {}
         self._varying: dict[str, Interval] = {}
 
     def _bounds(self, expr: Expr) -> Interval:
@@ -45,4 +45,5 @@ class Extents(ScopedRewriter):
         largest = largest or self._bounds(expr).high
         if largest is None:
             raise ForgelineError(f"{what} must be known before its kernel starts. Give it a bound.", stmt.site)
-        self.largest[id(stmt)] = maximum(self.largest.get(id(stmt), largest), largest)
+        key = id(stmt) if isinstance(stmt, For) else stmt.name
+        self.largest[key] = maximum(self.largest.get(key, largest), largest)

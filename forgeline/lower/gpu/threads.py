@@ -45,7 +45,7 @@ class _Team:
 class ThreadMapper:
     """Afterwards `scratch` has the allocations that the host must make, each for one block."""
 
-    def __init__(self, kernel: For, largest: dict[int, Expr], simplify: Simplifier) -> None:
+    def __init__(self, kernel: For, largest: dict[int | str, Expr], simplify: Simplifier) -> None:
         self._largest = largest
         self._simplify = simplify
         self._per_thread = {THREAD.data}  # The variables that differ between the threads of a block.
@@ -65,7 +65,7 @@ class ThreadMapper:
         is_parallel = [has_threads((stmt,)) or nesting((stmt,), LoopKind.GPU_BLOCK) > 0 for stmt in block]
         count = max([position + 1 for position, found in enumerate(is_parallel) if found], default=0)
         result: list[Stmt] = []
-        sliced: list[tuple[str, Expr]] = []
+        sliced: dict[str, Expr] = {}
         for stmt, parallel in zip(block[:count], is_parallel, strict=False):
             if parallel:
                 result += self._parallel(stmt, team)
@@ -85,7 +85,7 @@ class ThreadMapper:
         return (Step((If(team.is_active & eq(team.rank, 0), self._private(block, team)),)),) if block else ()
 
     def _private(self, block: Block, team: _Team) -> Block:
-        sliced: list[tuple[str, Expr]] = []
+        sliced: dict[str, Expr] = {}
         result = [
             self._allocation(stmt, team, sliced, is_private=True)
             if isinstance(stmt, Allocate)
@@ -94,19 +94,16 @@ class ThreadMapper:
         ]
         return _offset(tuple(result), sliced)
 
-    def _allocation(
-        self, stmt: Allocate, team: _Team, sliced: list[tuple[str, Expr]], *, is_private: bool = False
-    ) -> Stmt:
-        size = self._simplify(self._largest[id(stmt)])
+    def _allocation(self, stmt: Allocate, team: _Team, sliced: dict[str, Expr], *, is_private: bool = False) -> Stmt:
+        size = self._simplify(self._largest[stmt.name])
         fits_a_thread = size.op is Op.CONST and size.data * stmt.type.bytes <= _LARGEST_PRIVATE_BYTES
         if fits_a_thread and (stmt.memory is Memory.STACK or (is_private and stmt.memory is Memory.AUTO)):
             return dataclasses.replace(stmt, size=size, memory=Memory.STACK)
-        sliced.append((stmt.name, team.number * cast(INT32, size)))
+        sliced[stmt.name] = team.number * cast(INT32, size)
         stmt = dataclasses.replace(stmt, size=self._simplify(size * cast(size.type, team.count)))
         if stmt.memory is Memory.SHARED or (stmt.memory is not Memory.HEAP and not is_private):
             return dataclasses.replace(stmt, memory=Memory.SHARED)
-        earlier = self.scratch.get(stmt.name, stmt)
-        self.scratch[stmt.name] = dataclasses.replace(stmt, size=maximum(earlier.size, stmt.size))
+        self.scratch[stmt.name] = stmt
         return dataclasses.replace(stmt, memory=Memory.DEVICE)
 
     def _parallel(self, stmt: Stmt, team: _Team) -> Block:
@@ -159,8 +156,7 @@ def _own_scope(block: Block) -> Block:
     return (If(TRUE, block),) if block else ()
 
 
-def _offset(block: Block, sliced: list[tuple[str, Expr]]) -> Block:
-    for name, start in sliced:
-        if start.args[0] is not ZERO:
-            block = reindexed(block, name, lambda index, start=start: index + start)  # type: ignore[misc]
+def _offset(block: Block, sliced: dict[str, Expr]) -> Block:
+    for name, start in sliced.items():
+        block = reindexed(block, name, start.__add__)
     return block

@@ -24,13 +24,17 @@ def fold_factors(
     func: FuncDef, region: list[Span], widths: dict[int, list[int | None]], simplify: Simplifier
 ) -> tuple[Expr | None, ...]:
     """For each dimension, its fold. `widths` has the bound of each window that slides along a dimension."""
-    chosen = {func.vars.index(dim.var): dim.fold for dim in func.storage if dim.fold is not None}
-    if chosen or len(widths) != 1:
-        return tuple(chosen.get(d) if d in widths else None for d in range(len(func.vars)))
+    if len(widths) != 1:
+        return (None,) * len(func.vars)
     ((dimension, bounds),) = widths.items()
     is_vectorized = any(loop.kind is LoopKind.VECTORIZED for stage in func.stages for loop in stage.schedule.loops)
     folds: list[Expr | None] = [None] * len(func.vars)
-    if None not in bounds and not (is_vectorized and func.vars[dimension] == func.storage[0].var):
+    folds[dimension] = next(dim.fold for dim in func.storage if dim.var == func.vars[dimension])
+    if (
+        not folds[dimension]
+        and None not in bounds
+        and not (is_vectorized and func.vars[dimension] == func.storage[0].var)
+    ):
         factor = const(1 << (max(filter(None, bounds), default=1) - 1).bit_length())
         if factor.data <= _LARGEST_AUTOMATIC_FOLD and not simplify.proves_at_most(extent_of(region[dimension]), factor):
             folds[dimension] = factor

@@ -60,7 +60,6 @@ class _Variable:
 class _Planner:
     stage: StageNode
     simplify: Simplifier
-    is_output: bool
     variables: dict[str, _Variable] = field(default_factory=dict)
     lets: list[tuple[str, Expr]] = field(default_factory=list)  # Each uses only those that come later.
     guards: list[Expr] = field(default_factory=list)
@@ -136,15 +135,13 @@ class _Planner:
         if tail is not Tail.AUTO:
             return tail if tail in (Tail.ROUND_UP, Tail.SHIFT_INWARDS) else Tail.GUARD_WITH_IF
         if is_update:
-            return Tail.GUARD_WITH_IF if old.is_reduction or old.is_inner or self.is_output else Tail.ROUND_UP
+            return Tail.GUARD_WITH_IF if old.is_reduction or old.is_inner else Tail.ROUND_UP
         is_covered = old.shifted_by is not None and self.simplify.proves_at_most(factor, old.shifted_by)
         return Tail.ROUND_UP if is_covered else Tail.SHIFT_INWARDS
 
 
-def plan_loops(
-    stage: StageNode, schedule: Schedule, region: dict[str, Span], simplify: Simplifier, *, is_output: bool
-) -> Plan:
-    planner = _Planner(stage, simplify, is_output)
+def plan_loops(stage: StageNode, schedule: Schedule, region: dict[str, Span], simplify: Simplifier) -> Plan:
+    planner = _Planner(stage, simplify)
     coordinates = {}
     for name in stage.pure_vars:
         low, high = region[name]

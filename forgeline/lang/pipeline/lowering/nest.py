@@ -180,8 +180,7 @@ class NestBuilder:
         for production, index in members:
             stage = self._graph.stages[production.func.name][index]
             own = stage.definition.schedule if plans else schedule
-            is_output = stage.func.name in self._graph.pipeline.outputs
-            plans.append(plan_loops(stage, own, production.regions[index], self._simplify, is_output=is_output))
+            plans.append(plan_loops(stage, own, production.regions[index], self._simplify))
         return (*(check for plan in plans for check in plan.checks), *self._inside(plans, 0, {}))
 
     def _inside(self, plans: list[Plan], depth: int, put_off: dict[int, list[Guard]]) -> Block:

@@ -77,8 +77,7 @@ class Place:
             if None not in extents and math.prod(filter(None, extents)) <= _SMALL_WINDOW:
                 for slide in found:
                     slide.loop.needs_peeling = True
-        for name in here:
-            self._record_windows(result[name], slides.get(name, []))
+            self._record_window(result[name], found[-1])
         return {name: result[name] for name in here}
 
     def _demands(self, wanted: dict[str, None], outputs: dict[str, list[Interval]]) -> Demands:
@@ -174,13 +173,9 @@ class Place:
         low, high = (self.simplify.name_value(f"{func}.{name}.new", self.simplify(end), self.lets) for end in span)
         return low, high
 
-    def _record_windows(self, production: Production, slides: list[Slide]) -> None:
-        """A Func that neither slides nor is folded gains nothing from outer storage, and does not use it."""
-        func, storage = production.func, self.storage.get(production.func.name)
-        folded = [dim.var for dim in func.storage if dim.fold is not None]
-        if storage is None or not (slides or folded) or storage.depth == len(self.loops):
-            return
+    def _record_window(self, production: Production, outermost: Slide) -> None:
+        """Only a Func that slides gains from outer storage; the others are stored where they are computed."""
         production.uses_outer_storage = True
-        loop = slides[-1].loop if slides else self.loops[-1]
-        name = loop.early_name if loop.warm_up else loop.name
-        storage.windows += [Window(func.vars.index(each), name) for each in folded or [slides[-1].var]]
+        func, loop = production.func, outermost.loop
+        window = Window(func.vars.index(outermost.var), loop.early_name if loop.warm_up else loop.name)
+        self.storage[func.name].windows.append(window)

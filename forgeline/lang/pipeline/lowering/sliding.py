@@ -90,11 +90,10 @@ def find_slides(
             len(stages) == 1 or name not in overcomputed
         )
         slide = _slide(loop, name, region[name], simplify) if is_independent else None
-        folded = {dim.var for dim in func.storage if dim.fold is not None}
-        if slide is not None and (not folded or name in folded):
+        if slide is not None:
             slides.append(slide)
-            if folded:
-                break
+            if any(dim.var == name and dim.fold is not None for dim in func.storage):
+                break  # Sliding along an outer loop too would need what this fold overwrites.
     return slides
 
 
