@@ -33,7 +33,10 @@ def scalar_offsets(builder: Builder, vector: Value, type_: Type) -> list[Value]:
         word = builder.pure("i64", f"freeze {builder.opaque(lanes.extract(builder, packed, position))}")
         for shift in range(0, 64, bits):
             narrow = builder.convert("trunc", builder.pure("i64", f"lshr {word}, {shift}"), f"i{bits}")
-            offsets.append(builder.convert(widen, narrow, "i64"))
+            # The same goes for the low half, whose extension would become two shifts.
+            offsets.append(
+                builder.convert(widen, builder.opaque(narrow) if (bits, shift) == (32, 0) else narrow, "i64")
+            )
     return offsets
 
 

@@ -8,7 +8,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from forgeline.codegen.expand.polynomial import ROUNDER, minus, multiply_add, odd_series, plus, polynomial, times
+from forgeline.codegen.expand.polynomial import (
+    ROUNDER,
+    minus,
+    multiply_add,
+    odd_series,
+    plus,
+    polynomial,
+    polynomial_by_pairs,
+    times,
+)
 from forgeline.codegen.expand.terms import (
     apply,
     as_signed,
@@ -67,7 +76,7 @@ def exp(x: Expr, machine: Machine) -> Expr:
 def fast_exp(x: Expr, machine: Machine) -> Expr:
     x = minimum(maximum(x, -88.0), 89.0)
     whole = apply("floor", times(x, LOG2_E))
-    return times(polynomial(multiply_add(whole, -LN2, x, machine), _FAST_EXP, machine), _power_of_two(whole))
+    return times(polynomial_by_pairs(multiply_add(whole, -LN2, x, machine), _FAST_EXP, machine), _power_of_two(whole))
 
 
 def _split_log(x: Expr, coefficients: Sequence[float], machine: Machine) -> tuple[Expr, Expr]:
@@ -75,7 +84,7 @@ def _split_log(x: Expr, coefficients: Sequence[float], machine: Machine) -> tupl
     shifted = as_unsigned(x) - _ROOT_HALF_BITS
     exponent = cast(x.type, shift_right(as_signed(shifted), 23))
     fraction = minus(bitcast(x.type, (shifted & 0x7FFFFF) + _ROOT_HALF_BITS), 1)
-    series = polynomial(fraction, coefficients, machine)
+    series = polynomial_by_pairs(fraction, coefficients, machine)
     return exponent, multiply_add(times(fraction, fraction), series, fraction, machine)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from forgeline.codegen.expand.terms import exact, native
@@ -39,6 +40,12 @@ def polynomial(x: Expr, coefficients: Sequence[float], machine: Machine) -> Expr
     square = times(x, x)
     odd, even = (_horner(square, coefficients[start::2], machine) for start in (1, 2))
     return multiply_add(multiply_add(even, x, odd, machine), x, coefficients[0], machine)
+
+
+def polynomial_by_pairs(x: Expr, coefficients: Sequence[float], machine: Machine) -> Expr:
+    """Of an even number of terms. It has less latency still, and rounds a little worse."""
+    pairs = [_horner(x, coefficients[start : start + 2], machine) for start in range(0, len(coefficients), 2)]
+    return functools.reduce(lambda total, pair: multiply_add(total, times(x, x), pair, machine), reversed(pairs))
 
 
 def _horner(x: Expr, coefficients: Sequence[float], machine: Machine) -> Expr:
