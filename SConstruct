@@ -5,6 +5,7 @@ import sys
 import forgeline_rules
 
 DEMO_PLATFORMS = ["host", "linux-aarch64", "host-cuda"]
+BENCHMARKS = ["benchmarks", "benchmarks.call_overhead", "benchmarks.thread_pool", "benchmarks.build"]
 
 env = forgeline_rules.Environment()
 env.Packages(Glob("generators/*/SConscript"))
@@ -43,7 +44,7 @@ command(
     ["lint-imports"],
     ["pytest", "-n", str(GetOption("num_jobs"))],
 )
-command("bench", ["python", "-m", "benchmarks"], ["python", "-m", "benchmarks.build"])
+command("bench", *(["python", "-m", module] for module in BENCHMARKS))
 
 if "demo" in COMMAND_LINE_TARGETS:
     libraries = [env.Outputs("//generators/...", platform) for platform in DEMO_PLATFORMS]

@@ -13,7 +13,10 @@ from forgeline.contract.errors import Site
 
 
 class DiscoverJob(NamedTuple):
-    """List the generators and aliases that one file registers. Makes `names`, a JSON list."""
+    """List the generators and aliases that one file registers.
+
+    Makes `names`, a JSON object. For a generator that has aliases, a name's value lists the params that it lacks.
+    """
 
     source: str
     folders: Sequence[str]  # searched for imports, before the root

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 READ_AGAIN_STATUS = 75  # how a watching build tells `forgeline watch` that the build files have changed
 
 _SHORTEST_PAUSE = 0.01
-_PAUSE_PER_SECOND_OF_LOOKING = 10
+_PAUSE_PER_SECOND_OF_LOOKING = 8
 _CLOCK_TICK_NS = 10_000_000
 
 _Stamp = tuple[int, int, int] | None
@@ -46,11 +46,11 @@ class Poller:
         """Returns once some paths have changed and then kept still, since a save is often several writes."""
         found: set[str] = set()
         while not give_up():
-            began = time.monotonic()
+            began = time.process_time()
             more = self.changed()
             if found and not more:
                 break
             found |= more
-            looking = 0 if found else time.monotonic() - began
+            looking = 0 if found else time.process_time() - began
             time.sleep(max(_SHORTEST_PAUSE, looking * _PAUSE_PER_SECOND_OF_LOOKING))
         return found

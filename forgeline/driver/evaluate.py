@@ -20,7 +20,12 @@ from forgeline.lang.definition import Definition
 
 def discover(job: DiscoverJob) -> Result:
     def list_names(modules: Sequence[str]) -> dict[str, bytes]:
-        return {"names": json.dumps(own_names(job.source, modules)).encode()}
+        entries = registry.entries()
+        aliased = {entry.alias_of for entry in entries.values()}
+        unset = {
+            name: entries[name].missing_params if name in aliased else () for name in own_names(job.source, modules)
+        }
+        return {"names": json.dumps(unset).encode()}
 
     return _with_sources([job.source], job, Site(job.source), list_names)
 

@@ -5,6 +5,7 @@ SCons offers no hook at that point, so `take_over` wraps the function that it ca
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 from collections.abc import Callable, Collection, Sequence
@@ -51,7 +52,8 @@ def take_over(project: Project) -> None:
                 from forgeline_rules.watch import watch
 
                 options.keep_going = True
-                watch(project, build)
+                with contextlib.suppress(KeyboardInterrupt):
+                    watch(project, build)
             else:
                 SCons.Script.Main.exit_status = build()
         return [project.top]
@@ -82,6 +84,8 @@ def _build(
         session.discard_obsolete()
         update_compile_commands(session, removing=options.clean)
     options.keep_going = options.keep_going or bool(request.tests)  # One failing test should not hide the others.
+    if words and not project.console.total:
+        session.close()  # The project's own targets may take long, or run scons themselves.
     if not let_scons_build():
         return FAILURE_STATUS
     if is_real and not options.clean:
@@ -95,7 +99,7 @@ def _build(
 
 def _finish(project: Project) -> None:
     if project.has_session:
-        project.session.runner.close()
+        project.session.close()
     if path := project.options.trace_file:
         try:
             project.timeline.write(path)

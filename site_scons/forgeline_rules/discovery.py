@@ -88,10 +88,14 @@ def _declare_members(analysis: Analysis, group: Rule, sources: Sequence[_Source]
     include, exclude = (
         [str(pattern) for pattern in leaves(group.attributes.get(key))] for key in ("include", "exclude")
     )
-    found = [(name, source) for source in sources for name in json.loads(Path(source.step.key).read_bytes())]
+    found = [
+        (name, unset, source)
+        for source in sources
+        for name, unset in json.loads(Path(source.step.key).read_bytes()).items()
+    ]
     shared = {name: value for name, value in group.attributes.items() if name in GENERATOR_LIBRARY.attributes}
     members: dict[str, _Source] = {}
-    for name, source in found:
+    for name, unset, source in found:
         if (include and not _matches(name, include)) or _matches(name, exclude):
             continue
         label = Label(group.label.package, check_name(name))
@@ -101,10 +105,15 @@ def _declare_members(analysis: Analysis, group: Rule, sources: Sequence[_Source]
                 f"{source.path} registers '{name}', but {label} is already declared {place}; "
                 f'rename one of them, or add exclude=["{name}"]'
             )
-        attributes = {**shared, "srcs": [source.item], "_group_srcs": group.attributes["srcs"]}
+        attributes = {
+            **shared,
+            "srcs": [source.item],
+            "_group_srcs": group.attributes["srcs"],
+            "_left_to_aliases": unset,
+        }
         analysis.registry.add(Rule(GENERATOR_LIBRARY, label, attributes, group.site))
         members[name] = source
-    names = [name for name, _ in found]
+    names = [name for name, _, _ in found]
     for pattern in include if is_complete else ():
         if not any(fnmatchcase(name, pattern) for name in names):
             raise ForgelineError(

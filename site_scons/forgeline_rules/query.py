@@ -29,7 +29,7 @@ def answer_query(session: Session, query: str) -> None:
     try:
         answer = _QUERIES[name](session, parse_pattern(argument, session.project.launch_package))
     finally:
-        session.runner.close()
+        session.close()
     Path(session.project.options.answer_file or "/dev/stdout").write_text(json.dumps({"query": query, **answer}))
 
 

@@ -52,7 +52,7 @@ class Session:
     """Must be made and used with the project's root as the working directory."""
 
     def __init__(self, project: Project) -> None:
-        self.lock = lock_project(project.root, project.console.say)
+        self._lock = lock_project(project.root, project.console.say)
         self.project = project
         options, console = project.options, project.console
         cache = None
@@ -149,10 +149,20 @@ class Session:
         """Steps that serve several targets or platforms go once no other step's record needs them."""
         records = self.runner.journal.records
         count = None
-        while self.runner.journal.has_changed and count != len(records):
+        while self.runner.journal.has_changed and not self._lock.closed and count != len(records):
             count = len(records)
             needed = {path for record in records.values() for path in record.inputs}
             self.runner.discard(functools.partial(_is_unused, needed=needed))
+
+    def close(self) -> None:
+        """Save the state, and let other builds in."""
+        if not self._lock.closed:
+            self.runner.close()
+            self._lock.close()
+
+    def abandon(self) -> None:
+        """Let other builds in without saving: a fork of this process has done the building."""
+        self._lock.close()
 
     def _is_manual(self, rule: Rule, platform: Platform) -> bool:
         with blame(rule.site):

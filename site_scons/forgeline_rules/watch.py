@@ -59,7 +59,7 @@ def watch(project: Project, build: Callable[[Collection[str]], int]) -> NoReturn
         started = time.time_ns()
         learnt = _build_in_fork(project, build, settled)
         if builds_once:
-            project.session.lock.close()
+            project.session.abandon()
         outcome = "Failed" if learnt.status else "Finished"
         seconds = (time.time_ns() - started) / 1e9
         project.console.say(f"{outcome} in {seconds:.2f} s. Watching for changes ...", good=not learnt.status)

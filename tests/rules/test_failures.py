@@ -106,6 +106,14 @@ def test_an_interrupted_or_killed_build_leaves_no_process(project, rule, send, n
     wait_until(lambda: not project.processes(), seconds=10)
 
 
+def test_a_build_of_only_the_projects_own_targets_may_run_scons_itself(project):
+    project.rules(f"""
+        env.Genrule(name="g", outs=["g"], cmd="touch $@")
+        env.AlwaysBuild(env.Alias("outer", [], "{sys.executable} -m SCons -Q //:g"))
+    """)
+    assert project.scons("outer").ran("generate") == ["//:g"]
+
+
 def test_two_builds_in_one_folder_wait_for_each_other(project):
     project.rules(
         'env.Genrule(name="g", outs=["g"], cmd="touch started; until [ -e go ]; do sleep .05; done; touch $@")'

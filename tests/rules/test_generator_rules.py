@@ -119,6 +119,14 @@ def test_discovery_follows_the_files_and_skips_what_they_only_import(project):
     assert project.forgeline("query", "//...").out.split() == ["//:a", "//:Generator_b", "//:c"]
 
 
+def test_a_generator_that_leaves_its_type_to_its_aliases_is_skipped_unless_it_is_named(project):
+    text = source("any", aliases='ints={"output.type": "int32"}').replace("fl.Int(32), 1", "None, 1")
+    project.write({"a.py": text}).rules('env.GeneratorLibraries(srcs=["a.py"])')
+    assert project.scons("-n").ran("compile") == ["//:ints"]
+    assert "//:any needs a value for output.type" in project.refusal("//:any")
+    assert project.write({"any.toml": 'output.type = "int32"'}).scons("-n").ran("compile") == ["//:any", "//:ints"]
+
+
 def test_sources_may_import_each_other_and_share_a_name_with_the_standard_library(project):
     project.write(
         {

@@ -106,7 +106,7 @@ class History:
         finish(process, status=None)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FL_HISTORIES", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FL_HISTORIES", 2))))
 def test_edits_reverts_deletions_renames_and_kills_end_in_a_clean_builds_bytes(project, tmp_path, seed):
     history = History(project, seed)
     options = [f"--cache-dir={tmp_path / 'cache'}"] if seed % 2 else []

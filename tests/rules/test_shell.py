@@ -65,6 +65,7 @@ def test_the_trace_has_an_event_for_each_step(small):
 def test_steps_run_in_parallel_by_default(project):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("there is only one core")
+    project.variables["SCONSFLAGS"] = ""
     project.rules("""
         for own, other in ["ab", "ba"]:
             meet = f"touch {own}.on; until [ -e {other}.on ]; do sleep .05; done"

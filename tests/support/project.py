@@ -39,7 +39,7 @@ class Project:
     def __init__(self, root):
         self.root = Path(root)
         self.root.mkdir(parents=True, exist_ok=True)
-        self.variables = {}
+        self.variables = {"SCONSFLAGS": "-j1"}  # The tests themselves run in parallel.
 
     def __truediv__(self, path):
         return self.root / path

@@ -66,6 +66,8 @@ def _evaluate(context: Context) -> list[Variant]:
             params.rule_settings(context.get("params", target), context.rule.site),
             context.analysis.overrides.get(context.rule.label, {}),
         )
+        if unset := [key for key in context.get("_left_to_aliases") if key not in settings]:
+            context.unsuitable(f"{context.rule.label} needs a value for {unset[0]}; set it, or use one of the aliases")
         values = {key: setting.value for key, setting in settings.items()}
         sites = {key: setting.site for key, setting in settings.items()}
         job = EvaluateJob(sources, folders, data, generator, str(target), values, sites, context.rule.site)
@@ -199,6 +201,7 @@ GENERATOR_LIBRARY = Kind(
         "generator": attributes.TEXT,
         "function_name": attributes.TEXT,
         "_group_srcs": attributes.FILES,  # the srcs of the `GeneratorLibraries` that declared it
+        "_left_to_aliases": attributes.TEXTS,  # params with no default, in a generator that may be only a template
     },
     _analyse,
     built_by_default=True,
