@@ -79,6 +79,22 @@ def test_arithmetic_on_even_and_odd_lanes_gives_the_same_when_done_first():
     assert_runs_as_interpreted(module, *random_arrays(t.INT16, SIZE, 320))
 
 
+def test_a_gather_in_a_branch_keeps_apart_indices_that_are_known_to_be_small():
+    lanes = e.ramp(X * 4, 1, 4)
+    small = e.var("small", t.INT32.with_lanes(4))
+    gathers = [e.load("a", small.type, index) for index in (small + STEP, small * 2 + X, small - STEP + 9)]
+    body = (
+        s.Let("small", e.clamp(e.load("a", small.type, lanes) % 16, 1, 11)),
+        s.Store("out", (lanes,), gathers[0]),
+        s.Store(
+            "out", (lanes + 32,), e.select(e.eq(X % 3, 1), e.maximum(*gathers[1:]), e.load("out", small.type, lanes))
+        ),
+    )
+    arguments = [scalar("step", t.INT32), source("a", t.INT32), result("out", t.INT32)]
+    module = module_of(arguments, s.For("x", e.ZERO, e.const(8), body))
+    assert_runs_as_interpreted(module, 2, *random_arrays(t.INT32, SIZE, 64))
+
+
 def test_random_shuffles_and_reductions():
     chance, body = random.Random(4), []
     for row in range(60):

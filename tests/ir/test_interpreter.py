@@ -144,3 +144,11 @@ def test_faults_in_the_use_of_the_device_are_found():
         launch(TILE, *reversal(THREAD, *overlap, s.Barrier()))
     with pytest.raises(InterpreterError, match="current only on the host"):
         launch(transfers=("a",))
+
+
+def test_an_address_has_the_alignment_of_its_element():
+    excess = [e.bitcast(t.UINT64, e.node(Op.ADDRESS, t.HANDLE, (e.const(3),), name)) % 16 for name in ("tmp", "a")]
+    stores = [s.Store("out", (e.const(place),), e.cast(t.INT32, each)) for place, each in enumerate(excess)]
+    array, out = np.zeros(9, "int32")[1:], np.zeros(2, "int32")
+    run_module(module(1, scratch("tmp", 4), *stores), [array, out])
+    assert list(out) == [12, array[3:].ctypes.data % 16]

@@ -11,6 +11,7 @@ from forgeline.ir.expr import Expr, Op
 from forgeline.ir.types import BOOL, INT32, Type
 
 _FEWEST_OUTLINED_LANES = 8
+_HARMLESS = "nounwind willreturn memory(none)"
 
 
 def narrowest(offsets: Expr) -> Expr:
@@ -29,14 +30,14 @@ def scalar_offsets(builder: Builder, vector: Value, type_: Type) -> list[Value]:
     packed = builder.convert("bitcast", vector, vector_of("i64", words))
     offsets = []
     for position in range(words):
-        # Unless it is hidden, LLVM goes back to taking out each lane.
-        word = builder.pure("i64", f"freeze {builder.opaque(lanes.extract(builder, packed, position))}")
+        # Empty assembly hides where the word came from. LLVM would otherwise go back to taking out each lane, and
+        # LLVM 22, given what is known of a vector's lanes, may drop the mask that separates the low half of the word.
+        word = builder.pure("i64", f'call i64 asm "", "=r,0"({lanes.extract(builder, packed, position)}) {_HARMLESS}')
         for shift in range(0, 64, bits):
             narrow = builder.convert("trunc", builder.pure("i64", f"lshr {word}, {shift}"), f"i{bits}")
-            # The same goes for the low half, whose extension would become two shifts.
-            offsets.append(
-                builder.convert(widen, builder.opaque(narrow) if (bits, shift) == (32, 0) else narrow, "i64")
-            )
+            if bits == 32 and shift == 0:
+                narrow = builder.opaque(narrow)  # Or its extension becomes two shifts.
+            offsets.append(builder.convert(widen, narrow, "i64"))
     return offsets
 
 

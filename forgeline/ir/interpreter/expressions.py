@@ -129,9 +129,7 @@ def _bitcast(expr: Expr) -> _Step:
     def step(_: Frame, value: Any) -> Any:
         lanes = lanes_of(value, source)
         if source.lanes == to.lanes:
-            is_opaque = [not isinstance(lane, int | float) for lane in lanes]
-            pairs = zip(lanes, is_opaque, strict=True)
-            return _from_lanes([lane if opaque else from_bits(to_bits(lane, source), to) for lane, opaque in pairs])
+            return _from_lanes([None if lane is None else from_bits(to_bits(lane, source), to) for lane in lanes])
         if None in lanes:
             return _from_lanes([None] * to.lanes)
         bits = sum(to_bits(lane, source) << position * source.bits for position, lane in enumerate(lanes))

@@ -13,6 +13,7 @@ from forgeline.ir.interpreter.scalars import from_bits, to_bits
 from forgeline.ir.types import Type
 
 Shape = tuple[tuple[int, ...], ...]  # (min, extent, stride) of each dimension
+_WELL_ALIGNED = 1 << 20
 
 
 class Buffer:
@@ -24,6 +25,7 @@ class Buffer:
         self.shape = shape
         self.offsets = offsets
         self.current_on: Literal["host", "device", "both"] = "host"
+        self.address = _WELL_ALIGNED  # Of the element at the mins, for code that tests alignment.
         self._elements: dict[int, Any] = {}
 
     def offset(self, coordinates: Sequence[int | None], is_flat: bool, *, is_checked: bool = True) -> int:
@@ -66,6 +68,7 @@ class ArrayBuffer(Buffer):
         rising = np.flip(array, falling) if falling else array
         self._flat = np.lib.stride_tricks.as_strided(rising, (len(self.offsets),), (array.itemsize,))
         self._is_written = is_written
+        self.address = array.ctypes.data
         self._is_element = np.zeros(len(self.offsets), bool)
         steps = [abs(stride) for stride in strides[::-1]]
         np.lib.stride_tricks.as_strided(self._is_element, array.shape, steps)[...] = True
@@ -89,6 +92,7 @@ class SharedBuffer(Buffer):
         super().__init__(name, type_, shape, range(size))
         if start % 16 or not 0 <= start <= len(memory) - size * type_.bytes:
             raise InterpreterError(f"{name}, at byte {start}, does not fit {len(memory)} bytes of shared memory")
+        self.address += start
         self._start = start
         self._memory = memory
 
@@ -109,6 +113,9 @@ class Pointer(NamedTuple):
 
     buffer: Buffer
     offset: int
+
+    def __index__(self) -> int:
+        return self.buffer.address + self.offset * self.buffer.type.bytes
 
 
 class Descriptor(NamedTuple):

@@ -12,14 +12,17 @@ from typing import Any
 import numpy as np
 
 from forgeline.ir.expr import Expr, Op
-from forgeline.ir.types import UINT64, Number, Type
+from forgeline.ir.types import HANDLE, Number, Type
 
 LaneFunction = Callable[..., Any]
 
+_SOME_ADDRESS = 1 << 32  # Of a string or a descriptor: all that matters is that it is not null.
 _FLOAT_LAYOUTS = {16: "<e", 32: "<f", 64: "<d"}
 
 
 def to_bits(value: Number, type_: Type) -> int:
+    if type_.kind == "handle" and not hasattr(value, "__index__"):
+        return _SOME_ADDRESS
     if not type_.is_float:
         return int(value) & (1 << type_.bits) - 1
     if type_.kind == "bfloat":
@@ -156,6 +159,5 @@ def lane_function(key: Op | str, type_: Type) -> LaneFunction:
 
 def cast_function(expr: Expr) -> LaneFunction:
     if expr.args[0].type.kind == "handle":
-        # A pointer into interpreted memory has no number, but is not null.
-        return lambda value: expr.type.wrap(value if isinstance(value, int) else UINT64.maximum)
+        return lambda value: expr.type.wrap(to_bits(value, HANDLE))
     return expr.type.wrap
