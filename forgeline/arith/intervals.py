@@ -15,7 +15,7 @@ from typing import NamedTuple
 from forgeline.arith.affine import Affine, affine_of, is_scalar_index
 from forgeline.arith.facts import Facts
 from forgeline.arith.ranges import EVERYTHING, Range, exact_range, type_range
-from forgeline.ir.expr import Expr, Op, binary, cast, const, maximum, minimum, select
+from forgeline.ir.expr import Expr, Op, binary, cast, const, constant_of, maximum, minimum, select
 from forgeline.ir.types import Type
 from forgeline.ir.visit import rewrite
 
@@ -42,7 +42,7 @@ class Interval(NamedTuple):
 
 
 UNBOUNDED = Interval(None, None)
-_INCREASING = frozenset({"floor", "ceil", "trunc", "round", "exp", "atan", "sinh", "saturating_cast"})
+_INCREASING = frozenset({"floor", "ceil", "trunc", "round", "exp", "log", "atan", "sinh", "saturating_cast"})
 _MOST_CHOICES_DISTRIBUTED = 2
 _WITHIN_ONE = frozenset({"sin", "cos", "tanh", "erf"})
 
@@ -142,7 +142,7 @@ class Bounds:
             b = b if expr.op is Op.ADD else b.flipped()
             return Interval(*(x and y and expr.with_args([x, y]) for x, y in zip(a, b, strict=True)))
         form = affine_of(expr)
-        if (distributed := self._distributed(form, expr.type)) is not None:
+        if (distributed := self._distributed(form, expr.type) or self._recombined(form, expr.type)) is not None:
             return self.of(distributed)
         low: Expr | None = const(form.constant, expr.type)
         high = low
@@ -164,6 +164,19 @@ class Bounds:
                 rest = form.plus(Affine({atom: factor}), -1)
                 op = atom.op if factor > 0 else Op.MAX if atom.op is Op.MIN else Op.MIN
                 return binary(op, *(rest.plus(case, factor).to_expr(type_) for case in cases))
+        return None
+
+    def _recombined(self, form: Affine, type_: Type) -> Expr | None:
+        """`x - x // 4 * 4` as `x % 4`, and `x - x % 4` as `x // 4 * 4`."""
+        for atom, coefficient in form.terms.items():
+            if atom.op not in (Op.DIV, Op.MOD) or (divisor := constant_of(atom.args[1]) or 0) <= 0:
+                continue
+            value = atom.args[0]
+            times, leftover = divmod(coefficient, divisor if atom.op is Op.DIV else 1)
+            nothing = affine_of(value).plus(Affine({value // divisor: divisor, value % divisor: 1}), -1)
+            changed = form.plus(nothing, times)
+            if not leftover and len(changed.terms) < len(form.terms):
+                return changed.to_expr(type_)
         return None
 
     def _scaled(self, expr: Expr, value: Interval, factor: Expr) -> Interval:
@@ -263,7 +276,7 @@ class Bounds:
             return Interval(const(-1, type_), const(1, type_))
         if name in _INCREASING:
             return value.map(lambda end: expr.with_args([end]))
-        if name == "sqrt" or (name == "log" and self._range(expr.args[0])[0] > 0):
+        if name == "sqrt":
             found = value.map(lambda end: expr.with_args([maximum(end, 0.0)]))
             return Interval(found.low or const(0, type_), found.high)
         if name in ("abs", "absd"):

@@ -125,18 +125,12 @@ def at_most_zero(form: Affine, type_: Type, facts: Facts) -> Expr:
     if is_at_most_zero(form.times(-1).offset(1), facts):
         return FALSE
     form = form.times(-1).floor_divided(form.gcd).times(-1)
-    if not type_.minimum < form.constant <= type_.maximum:
-        return _beyond_the_type(form, type_)
+    # The terms are assumed to fit the type, so a constant that does not fit decides the matter.
+    low, high = type_.minimum, type_.maximum
+    least, most = (low, high) if max(form.terms.values()) > 0 else (-high, -low)
+    if not least <= -form.constant < most:
+        return TRUE if -form.constant >= most else FALSE
     return binary(Op.LT, *_sides(form.offset(-1), type_)) if form.constant > 0 else binary(Op.LE, *_sides(form, type_))
-
-
-def _beyond_the_type(form: Affine, type_: Type) -> Expr:
-    """`form <= 0`, where the constant is too large to be written: the terms are assumed to fit the type."""
-    if -form.constant >= type_.maximum:
-        return TRUE
-    if -form.constant < type_.minimum:
-        return FALSE
-    return binary(Op.LE, Affine(form.terms).to_expr(type_), -form.constant)
 
 
 def equals_zero(form: Affine, type_: Type, facts: Facts) -> Expr:

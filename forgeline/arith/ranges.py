@@ -55,6 +55,11 @@ def _bitwise_or(a: Range, b: Range) -> Range:
     return 0, high if high == INF else (1 << high.bit_length()) - 1
 
 
+def _inclusive_or(a: Range, b: Range) -> Range:
+    low, high = _bitwise_or(a, b)
+    return (max(a[0], b[0]) if low == 0 else low), high
+
+
 def _absolute(a: Range) -> Range:
     return max(a[0], -a[1], 0), _magnitude(a)
 
@@ -80,7 +85,7 @@ _OPERATIONS: dict[Op | str, Callable[..., Range]] = {
     Op.MIN: lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),
     Op.MAX: lambda a, b: (max(a[0], b[0]), max(a[1], b[1])),
     Op.AND: _bitwise_and,
-    Op.OR: _bitwise_or,
+    Op.OR: _inclusive_or,
     Op.XOR: _bitwise_or,
     Op.SELECT: lambda _, a, b: _hull(a, b),
     Op.CAST: lambda a: a,

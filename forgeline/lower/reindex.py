@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 
 from forgeline.ir.expr import ACCESSES, Expr
-from forgeline.ir.stmt import Atomic, Block, Launch, Prefetch, Stmt, Store, Transfer, written_buffer
+from forgeline.ir.stmt import Allocate, Atomic, Block, Free, Launch, Prefetch, Stmt, Store, Transfer, written_buffer
 from forgeline.ir.visit import map_stmt, own_exprs, rewrite, walk
 
 
@@ -29,6 +29,13 @@ def reindexed(block: Block, buffer: str, change: Callable[[Expr], Expr]) -> Bloc
         return tuple([statement(stmt) for stmt in inner])
 
     return nested(block)
+
+
+def end_of_life(block: Block, position: int) -> int:
+    """Where the allocation at a position of a block is freed."""
+    allocation = block[position]
+    assert isinstance(allocation, Allocate)
+    return next((end for end in range(position, len(block)) if block[end] == Free(allocation.name)), len(block))
 
 
 def buffers_read(block: Block) -> set[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from forgeline.arith.simplify import Simplifier
 from forgeline.ir.expr import Expr, var
-from forgeline.ir.stmt import Block, For, If, Let, Stmt
+from forgeline.ir.stmt import Assert, Block, Fault, For, If, Let, Stmt
 from forgeline.ir.visit import AnyStmt, map_stmt
 
 
@@ -27,6 +27,8 @@ class ScopedRewriter:
             result += self.statement(stmt)
             if isinstance(stmt, Let):
                 self.facts.define(var(stmt.name, stmt.value.type), stmt.value)
+            elif isinstance(stmt, Assert) and stmt.fault is Fault.CONSTRAINT:
+                self.facts.assume(stmt.condition)
         return tuple(result)
 
     def descend(self, stmt: AnyStmt) -> AnyStmt:

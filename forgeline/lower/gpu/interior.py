@@ -17,7 +17,7 @@ import math
 from forgeline.arith.affine import affine_of, excess
 from forgeline.arith.intervals import without_hints
 from forgeline.arith.monotonic import Solution, solve
-from forgeline.ir.expr import FALSE, Expr, Op, all_of, eq, le, maximum, minimum, var
+from forgeline.ir.expr import FALSE, ONE, Expr, Op, all_of, eq, le, maximum, minimum, var
 from forgeline.ir.module import Module, argument_dims, is_aligned, shape_var
 from forgeline.ir.stmt import Block, For, If, Let, LoopKind, Stmt, Store
 from forgeline.ir.types import INT32, Type
@@ -112,8 +112,8 @@ class _Versioner(ScopedRewriter):
             is_run = any(terms.get(name) == 1 for name in within)
             steps = [step for atom, step in terms.items() if atom in threads]
             width = math.gcd(WIDEST_BYTES // type_.bytes, *steps)
-            if width > 1 and (is_run or steps):
-                dims = argument_dims(buffer, self._ranks[buffer])
+            dims = argument_dims(buffer, self._ranks[buffer])
+            if width > 1 and (is_run or steps) and self.simplify(dims[0].stride) is ONE:
                 origins = [atom for atom in terms if atom in self._origins]
                 multiples = [dims[0].min, *origins, *(dim.stride for dim in dims[1:])]
                 conditions += [

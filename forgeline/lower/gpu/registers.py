@@ -14,7 +14,7 @@ from forgeline.ir.expr import ACCESSES, Expr, Op, const, var
 from forgeline.ir.stmt import Allocate, Atomic, Block, For, LoopKind, Memory, Stmt, Store
 from forgeline.ir.visit import find, map_stmt, own_exprs
 from forgeline.lower.gpu.nests import has_threads, is_loop, outermost_loops
-from forgeline.lower.reindex import reindexed
+from forgeline.lower.reindex import end_of_life, reindexed
 from forgeline.lower.scoped import ScopedRewriter
 
 _MOST_AUTOMATIC_ELEMENTS = 128
@@ -29,9 +29,10 @@ def privatize_allocations(block: Block, *, is_in_kernel: bool = False) -> Block:
     result = [nested(stmt) for stmt in block]
     for position, stmt in enumerate(result if is_in_kernel else ()):
         if isinstance(stmt, Allocate) and stmt.memory in (Memory.AUTO, Memory.STACK):
-            rest = tuple(result[position + 1 :])
+            end = end_of_life(tuple(result), position)
+            rest = tuple(result[position + 1 : end])
             if has_threads(rest):
-                result[position:] = _privatized(stmt, rest) or (dataclasses.replace(stmt, memory=Memory.AUTO), *rest)
+                result[position:end] = _privatized(stmt, rest) or (dataclasses.replace(stmt, memory=Memory.AUTO), *rest)
     return tuple(result)
 
 
@@ -66,8 +67,6 @@ class _Survey(ScopedRewriter):
         if isinstance(stmt, Store | Atomic) and stmt.buffer == self._buffer:
             indices += stmt.indices
         self.digits.update(map(self._digits_of, indices))
-        if isinstance(stmt, Allocate) and stmt.name == self._buffer:
-            self.digits.add(None)
         outer = self._threads
         if isinstance(stmt, For) and stmt.kind is LoopKind.GPU_THREAD:
             self._threads = [*outer, stmt]

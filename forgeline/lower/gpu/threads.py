@@ -23,7 +23,7 @@ from forgeline.ir.types import INT32
 from forgeline.ir.visit import map_stmt, walk
 from forgeline.lower.gpu.barriers import Step
 from forgeline.lower.gpu.nests import has_threads, nesting, outermost_loops
-from forgeline.lower.reindex import reindexed
+from forgeline.lower.reindex import end_of_life, reindexed
 from forgeline.lower.simplify import loop_label
 
 THREAD = var(".thread")
@@ -157,6 +157,10 @@ def _own_scope(block: Block) -> Block:
 
 
 def _offset(block: Block, sliced: dict[str, Expr]) -> Block:
-    for name, start in sliced.items():
-        block = reindexed(block, name, start.__add__)
+    for position in range(len(block)):
+        if isinstance(stmt := block[position], Allocate) and stmt.name in sliced:
+            end = end_of_life(block, position)
+            block = (
+                block[:position] + reindexed(block[position:end], stmt.name, sliced[stmt.name].__add__) + block[end:]
+            )
     return block

@@ -12,7 +12,7 @@ import dataclasses
 
 from forgeline.ir.expr import Op
 from forgeline.ir.module import Module, descriptor_var
-from forgeline.ir.stmt import Allocate, Assert, Block, Launch, Memory, Move, Stmt, Transfer
+from forgeline.ir.stmt import Allocate, Block, Launch, Memory, Move, Stmt, Transfer
 from forgeline.ir.visit import find, map_stmt, own_exprs, walk
 from forgeline.lower.reindex import buffers_written
 
@@ -39,7 +39,7 @@ class _Transfers:
 
     def _lent(self, stmt: Stmt) -> set[str]:
         """The buffers whose memory is handed to other code, which may read and write it."""
-        return set() if isinstance(stmt, Assert) else {address.data for address in find(own_exprs(stmt), Op.ADDRESS)}
+        return {address.data for address in find(find(own_exprs(stmt), Op.CALL), Op.ADDRESS)}
 
     def _moves(self, buffers: set[str], move: Move) -> list[Stmt]:
         return [Transfer(name, move) for name in sorted(buffers & self._tracked)]

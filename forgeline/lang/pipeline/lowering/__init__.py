@@ -31,7 +31,7 @@ def lower_pipeline(pipeline: PipelineDef, name: str, target: Target) -> Module:
         graph = Graph(pipeline)
         arguments = Arguments(graph)
         opening, closing = tracing.pipeline_events(graph, name)
-        nest = _loop_nest(graph, arguments)
+        nest = graph.settings.reads() + _loop_nest(graph, arguments) + graph.settings.touches()
         body = size_storage(graph, nest, _simplifier(arguments), lambda boxes: arguments.checks(boxes) + opening)
     return Module(name, target, pipeline.signature, body + closing, pipeline.constants)
 

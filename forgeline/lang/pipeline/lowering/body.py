@@ -28,35 +28,40 @@ class BodyBuilder:
         def placed(exprs: tuple[Expr, ...]) -> list[Expr]:
             return [self._simplify(substitute(expr, plan.coordinates, memo)) for expr in exprs]
 
-        block = self._stores(plan, placed(plan.stage.definition.args), placed(plan.stage.definition.values))
+        block = self._stores(plan, [placed(store) for store in plan.stage.stores])
         for guard in reversed(placed(plan.stage.data_guards)):
             stmts: list[Stmt] = []
             (condition,) = self._without_effects([guard], stmts)
             block = (*stmts, If(condition, block))
         return block
 
-    def _stores(self, plan: Plan, indices: list[Expr], values: list[Expr]) -> Block:
+    def _stores(self, plan: Plan, points: list[list[Expr]]) -> Block:
+        """Each point is its coordinates and then its values. Every value is computed before any is stored."""
         func = plan.stage.func
+        is_single = len(points) == len(func.buffers) == 1
         stmts: list[Stmt] = []
-        exprs = self._without_effects(indices + values, stmts)
-        indices, values = exprs[: len(indices)], exprs[len(indices) :]
-        skipped = [self._simplify(any_of(map(_is_undefined, [*indices, value]))) for value in values]
-        indices, values = ([self._simplify(_defined_part(e)) for e in exprs] for exprs in (indices, values))
-        if plan.schedule.is_atomic and len(values) == 1 and skipped[0] is FALSE:
-            old = var(f"{func.name}.old", values[0].type)
-            value = replace_nodes(values[0], {load(func.buffers[0], old.type, *indices): old})
-            if old.data in value.free:
-                return (*stmts, Atomic(func.buffers[0], tuple(indices), old.data, value))
-        if len(values) > 1 or "stores" in func.traced:  # Every member is computed before any is stored.
-            indices = [self._held(f"{func.name}.index", index, stmts) for index in indices]
-            values = [self._held(f"{func.name}.value", value, stmts) for value in values]
-            skipped = [self._held(f"{func.name}.skip", skip, stmts) for skip in skipped]
-        for member, (buffer, value, skip) in enumerate(zip(func.buffers, values, skipped, strict=True)):
-            store: Block = (Store(buffer, tuple(indices), value),)
-            if "stores" in func.traced:
-                store += (Trace("store", func.name, tuple(indices), value, member),)
-            stmts += store if skip is FALSE else () if skip is TRUE else (If(~skip, store),)
-        return (Critical(tuple(stmts)),) if plan.schedule.is_atomic and len(values) > 1 else tuple(stmts)
+        stores: list[Stmt] = []
+        for point in points:
+            exprs = self._without_effects(point, stmts)
+            indices, values = exprs[: len(func.vars)], exprs[len(func.vars) :]
+            skipped = [self._simplify(any_of(map(_is_undefined, [*indices, value]))) for value in values]
+            indices, values = ([self._simplify(_defined_part(e)) for e in exprs] for exprs in (indices, values))
+            if plan.schedule.is_atomic and is_single and skipped[0] is FALSE:
+                old = var(f"{func.name}.old", values[0].type)
+                value = replace_nodes(values[0], {load(func.buffers[0], old.type, *indices): old})
+                if old.data in value.free:
+                    return (*stmts, Atomic(func.buffers[0], tuple(indices), old.data, value))
+            if not is_single or "stores" in func.traced:
+                indices = [self._held(f"{func.name}.index", index, stmts) for index in indices]
+                values = [self._held(f"{func.name}.value", value, stmts) for value in values]
+                skipped = [self._held(f"{func.name}.skip", skip, stmts) for skip in skipped]
+            for member, (buffer, value, skip) in enumerate(zip(func.buffers, values, skipped, strict=True)):
+                store: Block = (Store(buffer, tuple(indices), value),)
+                if "stores" in func.traced:
+                    store += (Trace("store", func.name, tuple(indices), value, member),)
+                stores += store if skip is FALSE else () if skip is TRUE else (If(~skip, store),)
+        block = (*stmts, *stores)
+        return (Critical(block),) if plan.schedule.is_atomic and not is_single else block
 
     def _held(self, name: str, value: Expr, stmts: list[Stmt]) -> Expr:
         if not value.reads:

@@ -14,7 +14,9 @@ from forgeline.ir.expr import Expr, Op, maximum, minimum, var
 from forgeline.ir.visit import find
 from forgeline.lang.pipeline.lowering.inline import inline_funcs
 from forgeline.lang.pipeline.lowering.predicates import Confiner
+from forgeline.lang.pipeline.lowering.settings import Settings
 from forgeline.lang.pipeline.model import FuncDef, Level, PipelineDef, StageDef
+from forgeline.lang.pipeline.packets import unpacked
 
 Span = tuple[Expr, Expr]  # The least and the greatest coordinate.
 
@@ -26,6 +28,7 @@ class StageNode:
     func: FuncDef
     index: int
     definition: StageDef
+    stores: list[tuple[Expr, ...]]  # The coordinates and then the values of each store. Only a scatter has several.
     guards: tuple[Expr, ...]  # Conditions on the coordinates alone. The expressions carry them as promises.
     data_guards: tuple[Expr, ...]
     reads: dict[str, tuple[Span, ...]]  # For each Func that it calls, its own included, where in each dimension.
@@ -41,7 +44,7 @@ class StageNode:
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
-        return (*self.definition.args, *self.definition.values, *self.data_guards)
+        return (*(expr for store in self.stores for expr in store), *self.data_guards)
 
 
 class Graph:
@@ -49,7 +52,8 @@ class Graph:
         self.pipeline = pipeline
         self.constants = {constant.name: constant for constant in pipeline.constants}
         self._simplify = Simplifier()
-        kept = inline_funcs(pipeline)
+        self.settings = Settings(pipeline.signature)
+        kept = inline_funcs(pipeline, self.settings)
         passed = {arg for func in kept if func.extern for arg in func.extern.args if isinstance(arg, str)}
         self.funcs = {func.name: _placed(func, func.name in pipeline.outputs, func.name in passed) for func in kept}
         self.owners = {buffer: func.name for func in kept for buffer in func.buffers}
@@ -86,15 +90,19 @@ class Graph:
         conditions = operands(stage.predicate, Op.AND) if stage.predicate else []
         guards = tuple(condition for condition in conditions if not condition.reads)
         confine = Confiner(guards, [*func.vars, *(reduction.var for reduction in stage.reductions)])
-        args, values = tuple(map(confine.coordinate, stage.args)), tuple(map(confine.value, stage.values))
+        args = tuple(confine(arg, is_coordinate=True) for arg in stage.args)
+        values = tuple(map(confine, stage.values))
         stage = dataclasses.replace(stage, args=args, values=values)
-        data_guards = tuple(confine.value(condition) for condition in conditions if condition.reads)
+        data_guards = tuple(confine(condition) for condition in conditions if condition.reads)
         calls: dict[str, list[tuple[Expr, ...]]] = {}
-        for call in find([*stage.args, *stage.values, *data_guards], Op.LOAD):
+        stores = unpacked([*args, *values])
+        if len(stores) > 1:
+            stores = [tuple(map(self._simplify, store)) for store in stores]
+        for call in find([*(expr for store in stores for expr in store), *data_guards], Op.LOAD):
             if call.data in self.owners:
                 calls.setdefault(self.owners[call.data], []).append(call.args)
         reads = {name: spans(points, self._simplify) for name, points in calls.items()}
-        return StageNode(func, index, stage, guards, data_guards, reads)
+        return StageNode(func, index, stage, stores, guards, data_guards, reads)
 
 
 def _placed(func: FuncDef, is_output: bool, is_passed_to_extern: bool) -> FuncDef:

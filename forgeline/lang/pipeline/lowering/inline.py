@@ -11,19 +11,21 @@ import dataclasses
 
 from forgeline.arith.intervals import Bounds, Interval
 from forgeline.arith.simplify import Simplifier
-from forgeline.contract.errors import ForgelineError
+from forgeline.contract.errors import ForgelineError, Site
 from forgeline.ir.expr import Expr, Op, clamp, maximum, minimum
 from forgeline.ir.stmt import LoopKind
 from forgeline.ir.visit import find, replace_nodes
-from forgeline.lang.pipeline.model import FuncDef, PipelineDef, StageDef
+from forgeline.lang.pipeline.lowering.settings import Settings
+from forgeline.lang.pipeline.model import FuncDef, PipelineDef, Reduction, StageDef
+from forgeline.lang.pipeline.packets import positions
 
 MOST_INLINED_CALLS = 100_000
 _VERBS = {LoopKind.VECTORIZED: "vectorize", LoopKind.UNROLLED: "unroll"}
 
 
-def inline_funcs(pipeline: PipelineDef) -> list[FuncDef]:
+def inline_funcs(pipeline: PipelineDef, settings: Settings) -> list[FuncDef]:
     """The Funcs that are left, in order. Those without a `compute_at` are computed where they are used."""
-    inliner = _Inliner(pipeline)
+    inliner = _Inliner(pipeline, settings)
     return [inliner.rewritten(func) for func in pipeline.funcs if func.name not in inliner.inlined]
 
 
@@ -45,7 +47,8 @@ def _check_inlinable(func: FuncDef) -> None:
 
 
 class _Inliner:
-    def __init__(self, pipeline: PipelineDef) -> None:
+    def __init__(self, pipeline: PipelineDef, settings: Settings) -> None:
+        self._settings = settings
         self._simplify = Simplifier()
         self._owners = {buffer: (func, i) for func in pipeline.funcs for i, buffer in enumerate(func.buffers)}
         self._constants = {constant.name for constant in pipeline.constants}
@@ -53,6 +56,8 @@ class _Inliner:
         self._stored_values: dict[str, Expr] = {}
         self._value_bounds: dict[str, Interval] = {}
         self._calls = 0
+        self._stage_in_hand: tuple[str, Site | None] = "", None
+        self._varying: set[str] = set()
         needs_memory = {arg for f in pipeline.funcs if f.extern for arg in f.extern.args if isinstance(arg, str)}
         unplaced = [f for f in pipeline.funcs if f.compute_at is None and f.name not in pipeline.outputs]
         for func in unplaced:
@@ -67,6 +72,9 @@ class _Inliner:
 
     def _stage(self, func: FuncDef, stage: StageDef) -> StageDef:
         self._stage_in_hand = func.name, stage.site
+        self._varying = {*func.vars, *(reduction.var for reduction in stage.reductions)}
+        self._varying |= positions([*stage.args, *stage.values])
+        lift = self._settings.lift
         memo: dict[Expr, Expr] = {}
 
         def expand(expr: Expr) -> Expr:
@@ -76,6 +84,7 @@ class _Inliner:
             stage,
             args=self._made_safe(func.buffers[0], [expand(arg) for arg in stage.args]),
             values=tuple([expand(value) for value in stage.values]),
+            reductions=tuple(Reduction(each.var, lift(each.min), lift(each.extent)) for each in stage.reductions),
             predicate=stage.predicate and expand(stage.predicate),
         )
 
@@ -123,12 +132,17 @@ class _Inliner:
                 continue
             loads = [load for load in find(index, Op.LOAD) if load.data in self._stored_values]
             indices[dimension] = index = replace_nodes(index, {load: self._clamped(load) for load in loads})
-            if func is None or all(Bounds({}, self._simplify.facts, self._constants).of(index)):
+            if not self._is_bounded(index):
+                indices[dimension] = index = self._settings.lift(index, self._varying)
+            if func is None or self._is_bounded(index):
                 continue
             for bound in func.bounds:
                 if bound.var == func.vars[dimension] and bound.min and bound.extent:
                     indices[dimension] = clamp(index, bound.min, bound.min + bound.extent - 1)
         return tuple(indices)
+
+    def _is_bounded(self, index: Expr) -> bool:
+        return all(Bounds({}, self._simplify.facts, self._constants).of(index))
 
     def _clamped(self, load: Expr) -> Expr:
         low, high = self._bounds_of_values(load.data)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from forgeline.ir.expr import Expr
 from forgeline.ir.stmt import Stmt
-from forgeline.lang.pipeline.lowering.graph import Span
 from forgeline.lang.pipeline.model import FuncDef
 
 
@@ -32,7 +31,7 @@ class Touch(Stmt):
     """Code that we cannot see into accesses this region."""
 
     buffer: str
-    region: tuple[Span, ...]
+    region: tuple[tuple[Expr, Expr], ...]  # The least and greatest coordinate in each dimension.
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 
+from forgeline.ir.entry import METADATA
 from forgeline.ir.expr import ZERO, Expr, Op, any_of, bitcast, call, cast, const, eq, node, var
 from forgeline.ir.module import argument_dims
 from forgeline.ir.stmt import Allocate, Block, Dim, Evaluate, If, Let, LoopKind, Memory, Stmt, Store
@@ -44,7 +45,13 @@ def cached(graph: Graph, func: FuncDef, region: dict[str, Span], production: Blo
     for member, (buffer, type_) in enumerate(zip(func.buffers, func.types, strict=True)):
         choose = Store(key, (ZERO,), const(member, UINT64))
         data = node(Op.ADDRESS, HANDLE, tuple(dim.min for dim in dims), buffer)
-        args = (NULL, node(Op.ADDRESS, HANDLE, (ZERO,), key), const(8 * count, UINT64), data, elements * type_.bytes)
+        args = (
+            METADATA,
+            node(Op.ADDRESS, HANDLE, (ZERO,), key),
+            const(8 * count, UINT64),
+            data,
+            elements * type_.bytes,
+        )
         stmts += [choose, Let(f"{buffer}.is_cached", call("fl_rt_cache_load", INT32, *args))]
         saves += [choose, Evaluate(call("fl_rt_cache_store", INT32, *args, NULL))]
     is_missing = any_of(eq(var(f"{buffer}.is_cached"), 0) for buffer in func.buffers)

@@ -11,7 +11,7 @@ from forgeline.arith.affine import affine_of, excess
 from forgeline.arith.monotonic import solve
 from forgeline.ir.expr import Expr, Op, maximum, minimum, promise, var
 from forgeline.ir.types import INT32
-from forgeline.ir.visit import rewrite, substitute
+from forgeline.ir.visit import find, replace_nodes
 
 
 class Confiner:
@@ -20,29 +20,24 @@ class Confiner:
     def __init__(self, guards: tuple[Expr, ...], names: list[str]) -> None:
         self._forms = [form for guard in guards if (form := excess(guard)) and guard.args[0].type is INT32]
         self._names = frozenset(names)
-        self._variables = {}
+        self._variables: dict[Expr, Expr] = {}
         for name in names:
             solutions = [solution for form in self._forms if (solution := solve(form, name)) and solution.is_exact]
             lows = [low for solution in solutions for low in solution.lows]
-            self._variables[name] = _promised(var(name), lows, [high for each in solutions for high in each.highs])
+            self._variables[var(name)] = _promised(var(name), lows, [high for each in solutions for high in each.highs])
 
-    def value(self, expr: Expr) -> Expr:
-        return substitute(self._with_calls_confined(expr), self._variables) if self._forms else expr
-
-    def coordinate(self, expr: Expr) -> Expr:
-        return substitute(self._confined(self._with_calls_confined(expr)), self._variables) if self._forms else expr
-
-    def _with_calls_confined(self, root: Expr) -> Expr:
-        def call(expr: Expr) -> Expr:
-            return expr.with_args([self._confined(arg) for arg in expr.args]) if expr.op is Op.LOAD else expr
-
-        return rewrite(root, call, lambda expr: expr.reads)
+    def __call__(self, expr: Expr, *, is_coordinate: bool = False) -> Expr:
+        if not self._forms:
+            return expr
+        indices = [index for call in find(expr, Op.LOAD) for index in call.args] + [expr] * is_coordinate
+        sums = {index: confined for index in indices if (confined := self._confined(index)) is not index}
+        return replace_nodes(expr, self._variables | sums)
 
     def _confined(self, index: Expr) -> Expr:
         """Bounds from the guards that speak of the same sum of several variables."""
         lows: list[Expr] = []
         highs: list[Expr] = []
-        for form in self._forms if len(index.free & self._names) > 1 else ():
+        for form in self._forms if len(index.free & self._names) > 1 and not index.reads else ():
             for sign, ends in ((1, lows), (-1, highs)):
                 end = affine_of(index).plus(form, sign).to_expr(INT32)
                 if self._names.isdisjoint(end.free) and not end.reads:

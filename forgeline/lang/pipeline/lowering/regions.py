@@ -150,7 +150,7 @@ def _unbounded_error(graph: Graph, name: str, dimension: int) -> ForgelineError:
     suspects = []
     for stage in itertools.chain.from_iterable(graph.stages.values()):
         points = [load.args for load in find(stage.exprs, Op.LOAD) if graph.owners.get(load.data, load.data) == name]
-        points += [stage.definition.args] * (stage.func.name == name)
+        points += stage.stores * (stage.func.name == name)
         anywhere = dict.fromkeys([*stage.func.vars, *(r.var for r in stage.definition.reductions)], Interval(ZERO, ONE))
         bounds = Bounds(anywhere, Facts(), graph.constants)
         suspects += [(not all(bounds.of(point[dimension])), point[dimension].depth, stage) for point in points]
