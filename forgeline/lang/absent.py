@@ -19,8 +19,6 @@ def _absent(name: str, remedy: str) -> Callable[..., NoReturn]:
 
 
 link_modules = _absent("link_modules", "compile each Module with the no_runtime feature, and link the objects")
-scatter = _absent("scatter", "write each point in an update of its own, or loop over them with an RDom")
-gather = _absent("gather", "read each point in an update of its own, or choose among them with mux()")
 
 
 def load_plugin(lib_name: str) -> None:

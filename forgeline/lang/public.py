@@ -5,7 +5,7 @@ import os
 from forgeline.contract.data import data_path
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.errors import ForgelineError as HalideError
-from forgeline.lang.absent import AutoSchedulerResults, gather, link_modules, load_plugin, scatter
+from forgeline.lang.absent import AutoSchedulerResults, link_modules, load_plugin
 from forgeline.lang.callable import Callable
 from forgeline.lang.context import AutoschedulerParams, GeneratorContext, active_generator_context
 from forgeline.lang.enums import (
@@ -55,7 +55,16 @@ from forgeline.lang.functions.casts import (
     u64,
     u64_sat,
 )
-from forgeline.lang.functions.choice import clamp, likely, likely_if_innermost, mux, select, unsafe_promise_clamped
+from forgeline.lang.functions.choice import (
+    clamp,
+    gather,
+    likely,
+    likely_if_innermost,
+    mux,
+    scatter,
+    select,
+    unsafe_promise_clamped,
+)
 from forgeline.lang.functions.choice import max_ as max
 from forgeline.lang.functions.choice import min_ as min
 from forgeline.lang.functions.effects import memoize_tag, print_when, require, undef

@@ -8,7 +8,6 @@ from tests.support.oracle import halide
 
 ARGUMENTS = {
     "apply_autoscheduler": (fl.Target(), fl.AutoschedulerParams("Adams2019")),
-    "ring_buffer": (2,),
     "debug_to_file": ("f.tiff",),
 }
 

@@ -13,12 +13,9 @@ _AUTOMATIC_COPIES = "Changes nothing: data is copied wherever it is needed."
 
 # Keyed by a name in the module, or by the name of a method of any of the classes.
 NOT_SUPPORTED = {
-    "gather": "Read each point in an update of its own.",
-    "scatter": "Write each point in an update of its own.",
     "link_modules": "Compile each Module with `no_runtime`, and link the objects.",
     ".apply_autoscheduler": _NO_AUTOSCHEDULER,
     ".async_": "Refused when the pipeline is compiled.",
-    ".ring_buffer": "Refused when the pipeline is compiled.",
     ".hexagon": "Refused when the pipeline is compiled.",
     ".debug_to_file": "Refused when the pipeline is compiled.",
     ".compile_to_c": "There is no C source output.",
@@ -33,6 +30,7 @@ DIFFERS = {
     "NameMangling": "An extern definition must have C linkage.",
     "LinkageType": "Every function is exported with its metadata.",
     "LoopAlignStrategy": "Accepted; joined loops are never shifted.",
+    ".ring_buffer": "Changes nothing, since no producer runs ahead of its consumer.",
     "PrefetchBoundStrategy": "Accepted; a prefetch never faults.",
     "EvictionKey": "Accepted; entries leave the cache by age.",
     "memoize_tag": "Gives its value; the key always holds all that the Func depends on.",

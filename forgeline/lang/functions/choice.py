@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import Op
 from forgeline.lang import promotion
 from forgeline.lang.expr import Expr, show, to_condition, to_ir, wrap
+from forgeline.lang.pipeline.packets import packet
 from forgeline.lang.sites import WrongValueError, fail, user_site
 from forgeline.lang.tuples import is_tuple, members
 
@@ -116,3 +118,20 @@ def mux(index: object, values: Any) -> Any:
         if number <= position.type.maximum:
             result = tuple(ir.select(ir.eq(position, number), a, b) for a, b in zip(row, result, strict=True))
     return tuple(map(wrap, result)) if is_tuple(options[0]) else wrap(result[0])
+
+
+def _packet(function: str, values: Iterable[object]) -> Expr:
+    nodes = [to_ir(value) for value in values]
+    if len({node.type for node in nodes}) != 1:
+        fail(f"{function}() requires a non-empty list of values that all have the same type.")
+    return wrap(packet(nodes))
+
+
+def scatter(values: Iterable[object]) -> Expr:
+    """On the left of an update, several coordinates that are stored to in order, once all values are computed."""
+    return _packet("scatter", values)
+
+
+def gather(values: Iterable[object]) -> Expr:
+    """On the right of an update, a value for each coordinate of its `scatter`."""
+    return _packet("gather", values)

@@ -15,7 +15,7 @@ from forgeline.ir.visit import find, substitute
 from forgeline.lang import promotion
 from forgeline.lang.functions.randomness import POINT, hash_point
 from forgeline.lang.names import Name, label_of, owner_of
-from forgeline.lang.pipeline import model
+from forgeline.lang.pipeline import model, packets
 from forgeline.lang.pipeline.calls import FirstUpdate, coordinates, fill_placeholder, loads
 from forgeline.lang.pipeline.state import ExternState, FuncState, LoopState, ScheduleState, Source, StageState
 from forgeline.lang.pipeline.variables import PLACEHOLDER, Domain, fresh_var, implicit_index, is_pure_var
@@ -117,6 +117,8 @@ def _define_pure(func: FuncState, args: tuple[ir.Expr, ...], values: tuple[ir.Ex
                 f'In pure definition of Func "{func.label}": arguments {args.index(arg) + 1} and {position + 1} on '
                 f'the left-hand side both have the name "{label_of(arg.data)}".'
             )
+    if packets.positions(values):
+        fail(f'In pure definition of Func "{func.label}": a gather may only be used in an update.')
     if _domains(values):
         fail(
             f'In pure definition of Func "{func.label}": Reduction domain referenced in pure function definition. '
@@ -138,6 +140,10 @@ def _define_update(
     computed = [*args, *values, *([] if predicate is None else [predicate])]
     if len(_domains(computed)) > 1:
         fail(f"{where}: Multiple reduction domains found in one definition. Use one RDom with several dimensions.")
+    if len(packets.positions(computed)) > 1:
+        fail(f"{where}: Every scatter and gather in one definition must have the same number of values.")
+    if predicate is not None and packets.positions([predicate]):
+        fail(f"{where}: The predicate of its RDom may not hold a scatter or a gather.")
     pure = pure_axes(func, args)
     _check_variables(func, computed, list(pure.values()))
     for load in self_references(func, computed):
@@ -200,7 +206,7 @@ def _domains(exprs: Sequence[ir.Expr]) -> list[Domain]:
 
 
 def _check_variables(func: FuncState, exprs: Sequence[ir.Expr], pure: Sequence[ir.Expr]) -> None:
-    known = {POINT.data, *(arg.data for arg in pure)}
+    known = {POINT.data, *packets.positions(exprs), *(arg.data for arg in pure)}
     unknown = {name for expr in exprs for name in expr.free if owner_of(name) is None and name not in known}
     if unknown:
         name = min(map(label_of, unknown))

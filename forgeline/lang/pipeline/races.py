@@ -13,6 +13,7 @@ from forgeline.ir import expr as ir
 from forgeline.ir.visit import substitute
 from forgeline.lang.pipeline.defining import self_references
 from forgeline.lang.pipeline.model import Reduction
+from forgeline.lang.pipeline.packets import unpacked
 from forgeline.lang.pipeline.state import FuncState, StageState
 
 _DISTANCE = ir.var(".distance")
@@ -22,8 +23,10 @@ _DEEPEST_INDEX = 100  # The affine form is found by recursion, and no index this
 def is_independent(func: FuncState, stage: StageState, var: str) -> bool:
     """Compare any turn with any other that is further along `var`."""
     facts, later = _two_turns(stage, var)
-    points = dict.fromkeys([stage.args, *(load.args for load in self_references(func, stage.computed()))])
-    pairs = [pair for point in points for pair in ((stage.args, point), (point, stage.args))]
+    written = unpacked(stage.args)
+    read = [point for load in self_references(func, stage.computed()) for point in unpacked(load.args)]
+    points = dict.fromkeys(written + read)
+    pairs = [pair for target in written for point in points for pair in ((target, point), (point, target))]
 
     def differ(first: ir.Expr, second: ir.Expr) -> bool:
         is_plain = max(first.depth, second.depth) <= _DEEPEST_INDEX and not self_references(func, (first, second))

@@ -15,6 +15,7 @@ from forgeline.ir.expr import Op
 from forgeline.ir.types import Number, Type
 from forgeline.lang.pipeline.calls import loads
 from forgeline.lang.pipeline.defining import self_references
+from forgeline.lang.pipeline.packets import positions
 from forgeline.lang.pipeline.state import FuncState, StageState
 
 Values = Sequence[ir.Expr]
@@ -45,7 +46,7 @@ class _Member(NamedTuple):
 def find_reducer(func: FuncState, stage: StageState) -> Reducer | None:
     """All of these are also commutative, but for which of several equal extremes an arg-reduction reports."""
     own = frozenset(func.buffers)
-    if any(expr.reads & own for expr in stage.computed()[len(stage.values) :]):
+    if any(expr.reads & own for expr in stage.computed()[len(stage.values) :]) or positions(stage.computed()):
         return None
     current = loads(func, stage.args)
     for recognise in (_memberwise, _arg_extreme, _complex_product):
@@ -57,7 +58,7 @@ def find_reducer(func: FuncState, stage: StageState) -> Reducer | None:
 
 def is_order_free(func: FuncState, stage: StageState) -> bool:
     """Whether the turns of an update may run in any order: they reduce, or they all store the same values."""
-    varying = {reduction.var for reduction in stage.reductions}
+    varying = {reduction.var for reduction in stage.reductions} | positions(stage.values)
     stores_one_value = all(varying.isdisjoint(value.free) for value in stage.values)
     return (stores_one_value and not self_references(func, stage.computed())) or bool(find_reducer(func, stage))
 

@@ -16,6 +16,7 @@ from forgeline.lang.functions.target_queries import TargetQuery
 from forgeline.lang.names import owner_of
 from forgeline.lang.pipeline.graph import Graph
 from forgeline.lang.pipeline.naming import Namespace, VarNames, identifier
+from forgeline.lang.pipeline.packets import is_position
 from forgeline.lang.pipeline.parameters import USER_CONTEXT
 from forgeline.lang.pipeline.state import SHAPE_FIELDS, FuncState, ParameterState, Source
 from forgeline.lang.pipeline.wrappers import callee
@@ -75,7 +76,7 @@ class Scope:
             if node.op is Op.LOAD:
                 source = node.data.owner if consumer is None else callee(node.data.owner, consumer)
                 return ir.load(self.buffers[source][node.data.part], node.type, *node.args)
-            return self._variable(node) if node.op is Op.VAR else node
+            return self._variable(node) if node.op is Op.VAR and not is_position(node.data) else node
 
         renamed = rewrite(root, rename, memo=self._memos.setdefault(consumer, {}))
         return make_strict(renamed) if self.target.has("strict_float") else renamed

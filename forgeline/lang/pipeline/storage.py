@@ -170,7 +170,8 @@ class Stored:
         return self._refuse("async_()", "remove it, and parallelize a loop instead")
 
     def ring_buffer(self, extent: object) -> Self:
-        return self._refuse("ring_buffer()", "remove it")
+        """Changes nothing: spare buffers only help a producer that runs ahead, and `async_` is not supported."""
+        return self
 
     def debug_to_file(self, filename: str) -> None:
         self._refuse("debug_to_file()", "make the Func an output, or use trace_stores()")

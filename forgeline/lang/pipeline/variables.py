@@ -13,6 +13,7 @@ from forgeline.lang.expr import Expr, ExprLike, optional_ir, show, to_condition,
 from forgeline.lang.functions.randomness import POINT
 from forgeline.lang.names import Automatic, Name, automatic, derived, label_of, owner_of
 from forgeline.lang.pipeline.model import OUTERMOST, Reduction
+from forgeline.lang.pipeline.packets import is_position
 from forgeline.lang.pipeline.state import ParameterState
 from forgeline.lang.sites import WrongIndexError, fail, user_site, wrong_type
 from forgeline.lang.types import as_int
@@ -46,7 +47,7 @@ def implicit_vars(count: int) -> list[ir.Expr]:
 
 
 def is_pure_var(expr: ir.Expr) -> bool:
-    return expr.op is Op.VAR and owner_of(expr.data) is None and expr is not POINT
+    return expr.op is Op.VAR and owner_of(expr.data) is None and expr is not POINT and not is_position(expr.data)
 
 
 def is_loop_var(expr: ir.Expr) -> bool:
@@ -55,6 +56,8 @@ def is_loop_var(expr: ir.Expr) -> bool:
 
 def require_invariant(expr: ir.Expr, what: str, *, may_read_inputs: bool = False) -> ir.Expr:
     """Refuse an expression that depends on more than parameters and, if allowed, the contents of input buffers."""
+    if any(map(is_position, expr.free)):
+        fail(f"{what} may not hold a scatter or a gather.")
     for node in find(expr, Op.VAR, Op.LOAD):
         if node.op is Op.LOAD and not (may_read_inputs and isinstance(owner_of(node.data), ParameterState)):
             fail(f"{what} ({show(expr)}) depends on a call to {label_of(node.data)}, but may only use parameters.")

@@ -18,6 +18,7 @@ from forgeline.lang.pipeline.calls import loads, own_point
 from forgeline.lang.pipeline.defining import pure_axes
 from forgeline.lang.pipeline.func import Func, source_of
 from forgeline.lang.pipeline.graph import called, callees_first
+from forgeline.lang.pipeline.packets import positions
 from forgeline.lang.pipeline.reducers import find_reducer
 from forgeline.lang.pipeline.stage import func_state, state_of
 from forgeline.lang.pipeline.state import FuncState, ParameterState, Source, StageState
@@ -46,6 +47,8 @@ class _Propagation:
         for func in funcs:
             if func.extern:
                 unsupported(f"Differentiating the extern Func {func.label}")
+            if positions(func.exprs()):
+                unsupported(f"Differentiating the scatter or gather in {func.label}")
         regions = Regions(output, box, funcs)
         point = own_point(output)
         seeds = loads(seed, point) if seed else [ir.ONE] * len(output.types)
