@@ -29,6 +29,13 @@ def test_the_interpreter_and_compiled_code_agree_with_halide(seeds, tmp_path):
     assert_agreement(tmp_path, seeds)
 
 
+def test_programs_that_once_failed_pass(tmp_path):
+    saved = sorted(Path(__file__).with_name("regressions").iterdir())
+    backends = ["--backends", "interpreter", "passes", "compiled"]
+    run = python("-m", "tests.differential", "--out", tmp_path, *backends, "--replay", *saved)
+    assert run.stdout.splitlines()[-1].startswith(f"{len(saved)} passed"), run.stdout + run.stderr
+
+
 @pytest.mark.gpu
 def test_random_cuda_schedules_give_the_unscheduled_answer_on_a_gpu(tmp_path):
     assert_agreement(tmp_path, range(3, 200, 4), "--backends", "compiled", "--gpu-target", "host-cuda")
