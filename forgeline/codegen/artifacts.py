@@ -14,9 +14,11 @@ from forgeline.codegen.host.device import needs_device
 from forgeline.codegen.host.dispatcher import dispatcher_unit
 from forgeline.codegen.host.entry import define_entry_points, module_metadata
 from forgeline.codegen.llvm.backend import Optimized
+from forgeline.codegen.llvm.syntax import Value
 from forgeline.codegen.machine import cpu_machine
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
+from forgeline.ir.depth import deep_recursion
 from forgeline.ir.module import Module
 from forgeline.ir.visit import walk
 
@@ -32,17 +34,21 @@ class Artifacts:
     @cached_property
     def ptx(self) -> str:
         """Empty if there are no kernels."""
-        return compile_ptx(self._module) if self._module.kernels else ""
+        with deep_recursion():
+            return compile_ptx(self._module) if self._module.kernels else ""
 
     @cached_property
     def host(self) -> Optimized:
         module, program = self._module, Program(self._module, self._machine)
-        table = None
-        if any(map(needs_device, walk(module.body))):
-            ptx = None if module.target.has("cuda_emulated") else self.ptx or None
-            table = device_module(program, module_metadata(program), ptx)
-        define_entry_points(program, self._symbols, table)
+        with deep_recursion():
+            define_entry_points(program, self._symbols, self._device_module(program))
         return Optimized(program.unit, thorough=has_unrolled_scalars(module.body))
+
+    def _device_module(self, program: Program) -> Value | None:
+        if not any(map(needs_device, walk(self._module.body))):
+            return None
+        ptx = None if self._module.target.has("cuda_emulated") else self.ptx or None
+        return device_module(program, module_metadata(program), ptx)
 
 
 def dispatcher_object(signature: Signature, name: str, variants: Sequence[tuple[Target, str]], namespace: str) -> bytes:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from forgeline.ir.expr import STRICT, Expr, Op
+from forgeline.ir.expr import STRICT, Expr, Op, constant_of
 from forgeline.ir.types import FLOAT32, FLOAT64, INT32
 from forgeline.ir.visit import postorder
 
@@ -102,6 +102,8 @@ _FORMS: dict[Op, Callable[[Expr, Sequence[str]], str]] = {
 def _render(expr: Expr, args: Sequence[_Text]) -> _Text:
     if expr.op is Op.NOT:
         return _Text("~" + args[0].within(_PREFIX), _PREFIX)
+    if expr.op is Op.MUL and expr.type.is_index and constant_of(expr.args[1]) == -1:
+        return _Text("-" + args[0].within(_ATOM), _PREFIX)
     if expr.op in _INFIX:
         symbol, binding = _INFIX[expr.op]
         if expr.op is Op.DIV and expr.type.is_float:

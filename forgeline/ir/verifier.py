@@ -56,12 +56,6 @@ def verify(module: Module) -> None:
     _block(module.body, _Scope(module, _types_of(entry_variables(module.signature)), constants | buffers))
 
 
-def verify_expr(root: Expr) -> None:
-    """Check types and lanes alone."""
-    for expr in postorder(root):
-        _check_types(expr)
-
-
 def _types_of(variables: Iterable[Expr]) -> dict[str, Type]:
     return {variable.data: variable.type for variable in variables}
 

@@ -76,6 +76,8 @@ IDIOMS = {
     "signed divide by a constant": (INT16, lambda a, _: a // 7, "vpmulhu?w", "umull"),
     "dot product of pairs": (INT16, lambda a, b: summed(i32(shifted(a, 1)) * i32(b), 2), "vpmaddwd", "addp"),
     "dot product of bytes": (UINT8, lambda a, b: summed(u32(a) * u32(b), 4), "vpmaddwd", "udot"),
+    "dot product of widened products": (UINT8, lambda a, b: summed(u32(u16(a) * u16(b)), 4), "vpmaddwd", "udot"),
+    "sum of wrapped products": (INT16, lambda a, b: summed(i32(a * b), 2), "vpmullw", "saddlp"),
     "sum of pairs": (UINT8, lambda a, _: summed(u16(a), 2), "vpmaddubsw", "uaddlp"),
     "sum of differences": (UINT8, lambda a, b: summed(u32(named("absd")(a, b)), 8), "vpsadbw", "uabd"),
     "interleave two": (UINT16, interleaved, "vpunpck[lh]wd", "st2|zip1"),

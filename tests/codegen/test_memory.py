@@ -1,10 +1,12 @@
 """Loads, stores, shuffles and atomics, against the interpreter."""
 
 import random
+import re
 
 import numpy as np
 import pytest
 
+from forgeline.codegen.artifacts import Artifacts
 from forgeline.ir import expr as e
 from forgeline.ir import stmt as s
 from forgeline.ir import types as t
@@ -93,6 +95,30 @@ def test_a_gather_in_a_branch_keeps_apart_indices_that_are_known_to_be_small():
     arguments = [scalar("step", t.INT32), source("a", t.INT32), result("out", t.INT32)]
     module = module_of(arguments, s.For("x", e.ZERO, e.const(8), body))
     assert_runs_as_interpreted(module, 2, *random_arrays(t.INT32, SIZE, 64))
+
+
+def test_a_loop_sees_what_its_earlier_turns_stored():
+    chance, loops = random.Random(7), []
+    for row in range(120):
+        lanes, step = chance.choice([1, 4]), chance.choice([1, -1, 2, STEP])
+        places = [e.ramp(X * step * lanes + (row * SIZE + 100 + shift), 1, lanes) for shift in (0, lanes, -lanes, 2)]
+        loads = [e.load("out", t.INT32.with_lanes(lanes), place) for place in places]
+        body = [
+            s.Store("out", (chance.choice(places),), (chance.choice(loads) * 3 + chance.choice(loads) + X) % 997)
+            for _ in range(chance.randint(1, 3))
+        ]
+        loops.append(s.For("x", STEP, e.const(chance.choice([1, 9])), tuple(body)))
+    module = module_of([scalar("step", t.INT32), result("out", t.INT32)], *loops)
+    assert_runs_as_interpreted(module, 1, *random_arrays(t.INT32, 120 * SIZE))
+
+
+def test_a_running_sum_is_not_reloaded():
+    total = e.load("out", t.INT32, X * STEP - STEP) + X
+    loop = s.For("x", e.ONE, e.var("out.extent.0"), (s.Store("out", (X * STEP,), total),))
+    text = Artifacts(module_of([scalar("step", t.INT32), result("out", t.INT32)], loop)).host.text()
+    (body,) = re.findall(r"^loop\d+:.*?\n\n", text, re.DOTALL | re.MULTILINE)
+    assert "store" in body
+    assert "load" not in body
 
 
 def test_random_shuffles_and_reductions():

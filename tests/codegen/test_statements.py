@@ -186,6 +186,12 @@ def test_a_call_cannot_name_an_llvm_intrinsic():
         compiled(module_of([], s.Evaluate(e.call("llvm.trap", t.INT32))))
 
 
+def test_a_function_cannot_take_the_name_of_one_that_it_calls():
+    value = e.intrinsic("sinh", t.FLOAT64, e.var("real", t.FLOAT64))
+    with pytest.raises(ForgelineError, match="cannot be named sinh"):
+        Artifacts(module_of([scalar("real", t.FLOAT64)], s.Print((value,))), "sinh").host.object()
+
+
 def test_the_dispatcher_calls_the_best_variant_unless_told_otherwise():
     best = host_target()
     plain = best.without_features(*best.cpu_features)

@@ -42,7 +42,7 @@ def test_python_reads_the_text_as_the_same_value():
         for _ in range(12):
             a, b = chance.choices(parts, k=2)
             operation = chance.choice([Op.ADD, Op.SUB, Op.AND, Op.OR, Op.XOR, Op.MIN])
-            parts.append(chance.choice([e.binary(operation, a, b), a * 2, a // 3, a % 7, ~a]))
+            parts.append(chance.choice([e.binary(operation, a, b), a * 2, a * -1, a // 3, a % 7, ~a]))
         names = {"x": 11}
         exec(format_block((s.Let("result", parts[-1]),)), names)
         assert names["result"] == evaluate(parts[-1], {"x": 11})

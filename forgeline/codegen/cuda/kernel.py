@@ -15,6 +15,7 @@ from forgeline.codegen.emit.stack import allocate_on_stack, introduce
 from forgeline.codegen.expand.reductions import LANE_ID
 from forgeline.codegen.llvm import lanes
 from forgeline.codegen.llvm.syntax import Value, i32, type_name
+from forgeline.codegen.machine import gpu_machine
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.target import Target
 from forgeline.ir.expr import ZERO, Expr, Op
@@ -102,6 +103,6 @@ def kernel_dialect(
 def emit_body(fn: Function, kernel: Kernel) -> None:
     outer_types = fn.program.element_types
     fn.program.element_types = outer_types | {buffer.name: buffer.type for buffer in kernel.buffers}
-    fn.block(kernel.body)
+    fn.block(fn.program.regrouped(kernel.body, gpu_machine(fn.machine.target)))
     fn.program.element_types = outer_types
     fn.emit("ret void")

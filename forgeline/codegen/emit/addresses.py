@@ -9,8 +9,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from forgeline.codegen.emit.function import Function
-from forgeline.codegen.emit.gather import narrowest, scalar_offsets
+from forgeline.codegen.emit.gather import scalar_offsets
 from forgeline.codegen.emit.program import host_address
+from forgeline.codegen.expand.terms import narrowest
 from forgeline.codegen.llvm.syntax import Value, stored_type_name
 from forgeline.codegen.regroup.gathers import peel
 from forgeline.ir.expr import ZERO, Expr, Op, constant_of

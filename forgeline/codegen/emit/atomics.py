@@ -6,7 +6,7 @@ from forgeline.codegen.emit.addresses import scalar_address
 from forgeline.codegen.emit.function import Function, StmtTable
 from forgeline.codegen.emit.memory import from_stored, to_stored
 from forgeline.codegen.llvm.syntax import Value, stored_type_name
-from forgeline.ir.expr import ZERO, Expr, Op, var
+from forgeline.ir.expr import Expr, Op, var
 from forgeline.ir.stmt import Atomic
 
 _COMMON = {Op.ADD: "add", Op.SUB: "sub", Op.AND: "and", Op.OR: "or", Op.XOR: "xor"}
@@ -34,7 +34,7 @@ def _single_instruction(stmt: Atomic) -> tuple[str, Expr] | None:
 
 def _atomic(fn: Function, stmt: Atomic) -> None:
     type_ = stmt.value.type
-    address = scalar_address(fn, stmt.buffer, type_, stmt.indices[0] if stmt.indices else ZERO)
+    address = scalar_address(fn, stmt.buffer, type_, stmt.indices[0])
     ordering = 'syncscope("device") monotonic' if fn.machine.family == "gpu" else "monotonic"
     single = _single_instruction(stmt)
     if single is not None:

@@ -14,13 +14,6 @@ _FEWEST_OUTLINED_LANES = 8
 _HARMLESS = "nounwind willreturn memory(none)"
 
 
-def narrowest(offsets: Expr) -> Expr:
-    """The same numbers, as they were before being widened."""
-    while offsets.op is Op.CAST and offsets.args[0].type.is_integer and offsets.type.holds(offsets.args[0].type):
-        offsets = offsets.args[0]
-    return offsets
-
-
 def scalar_offsets(builder: Builder, vector: Value, type_: Type) -> list[Value]:
     """Moving a value out of a vector register is slow, so where it can be, it is done 64 bits at a time."""
     machine, bits = builder.machine, type_.bits

@@ -65,9 +65,9 @@ def _load_runs(fn: Function, buffer: str, type_: Type, starts: Expr) -> Value:
 
 def _load(fn: Function, expr: Expr) -> Value:
     buffer, type_ = expr.data, expr.type
-    if expr.args and _is_runs(expr.args[0]):
+    if _is_runs(expr.args[0]):
         return _load_runs(fn, buffer, type_, expr.args[0].args[0])
-    index = split_index(fn, expr.args[0] if expr.args else ZERO)
+    index = split_index(fn, expr.args[0])
     first = first_address(fn, buffer, type_, index)
     if type_.lanes == 1 or index.step == 1:
         value = _read(fn, buffer, type_, first)
@@ -92,7 +92,7 @@ def _offsets(fn: Function, index: Index, count: int) -> Value | None:
 
 
 def _load_if(fn: Function, expr: Expr) -> Value:
-    type_, index = expr.type, split_index(fn, expr.args[1] if expr.args[1:] else ZERO)
+    type_, index = expr.type, split_index(fn, expr.args[1])
     mask = fn.value(broadcast(expr.args[0], type_.lanes))
     first = first_address(fn, expr.data, type_, index)
     return from_stored(fn, masked.load(fn, type_, first, mask, _offsets(fn, index, type_.lanes)), type_)
@@ -101,7 +101,7 @@ def _load_if(fn: Function, expr: Expr) -> Value:
 def _store(fn: Function, stmt: Store) -> None:
     buffer, type_ = stmt.buffer, stmt.value.type
     value = to_stored(fn, fn.value(stmt.value), type_)
-    index = split_index(fn, stmt.indices[0] if stmt.indices else ZERO)
+    index = split_index(fn, stmt.indices[0])
     first = first_address(fn, buffer, type_, index)
     if stmt.mask is not None:
         mask = fn.value(broadcast(stmt.mask, type_.lanes))
@@ -116,7 +116,7 @@ def _store(fn: Function, stmt: Store) -> None:
 
 
 def _element_address(fn: Function, buffer: str, indices: tuple[Expr, ...]) -> Value:
-    return first_address(fn, buffer, fn.program.element_types[buffer], split_index(fn, indices[0] if indices else ZERO))
+    return first_address(fn, buffer, fn.program.element_types[buffer], split_index(fn, indices[0]))
 
 
 def _prefetch(fn: Function, stmt: Prefetch) -> None:

@@ -6,7 +6,9 @@ from forgeline.codegen.expand.rules import Expander
 from forgeline.codegen.llvm.syntax import Value
 from forgeline.codegen.llvm.unit import Unit
 from forgeline.codegen.machine import Machine
+from forgeline.codegen.regroup.statements import regroup
 from forgeline.ir.module import Module
+from forgeline.ir.stmt import Block
 from forgeline.ir.types import Type
 
 _GLOBAL_SPACE = 1
@@ -35,6 +37,9 @@ class Program:
             return None
         space = _GLOBAL_SPACE if self.unit.machine.family == "gpu" else 0
         return self.unit.data(self._constants[name].data + bytes(_VECTOR_BYTES), _VECTOR_BYTES, space)
+
+    def regrouped(self, body: Block, machine: Machine) -> Block:
+        return regroup(body, machine, [name for name, group in self._alias_groups.items() if len(group) > 1])
 
     def aliases(self, buffer: str) -> frozenset[str]:
         """The buffers that a store to this one may change."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from forgeline.codegen.expand.terms import apply, narrowed
+from forgeline.codegen.expand.terms import apply, narrowed, narrowest
 from forgeline.ir.expr import Expr, Op, const, constant_of
 from forgeline.ir.types import INT16, Type
 
@@ -32,8 +32,18 @@ def narrowed_pair(expr: Expr, first: Type, second: Type | None = None) -> tuple[
     return None if a is None or b is None else (a, b)
 
 
+def _is_exact_product(expr: Expr) -> bool:
+    """Whether the types that its operands were widened from keep it from wrapping."""
+    if expr.op is not Op.MUL or not expr.type.is_integer:
+        return False
+    a, b = ((each.type.minimum, each.type.maximum) for each in map(narrowest, expr.args))
+    return all(expr.type.minimum <= x * y <= expr.type.maximum for x in a for y in b)
+
+
 def factors(expr: Expr, first: Type, second: Type) -> tuple[Expr, Expr] | None:
     """The operands of a product, in either order, as these narrower types."""
+    if expr.op is Op.CAST and _is_exact_product(expr.args[0]) and expr.type.holds(expr.args[0].type):
+        expr = expr.args[0]
     if expr.op is not Op.MUL:
         return None
     return narrowed_pair(expr, first, second) or narrowed_pair(expr.with_args(expr.args[::-1]), first, second)
@@ -42,7 +52,8 @@ def factors(expr: Expr, first: Type, second: Type) -> tuple[Expr, Expr] | None:
 def factors_or_itself(expr: Expr, first: Type, second: Type) -> tuple[Expr, Expr] | None:
     """The same, taking a widened value as its product with 1."""
     alone = narrowed(expr, first)
-    return factors(expr, first, second) if alone is None else (alone, const(1, second.with_lanes(expr.type.lanes)))
+    one = const(1, second.with_lanes(expr.type.lanes))
+    return factors(expr, first, second) or (None if alone is None else (alone, one))
 
 
 def rounded_q15_factors(expr: Expr) -> tuple[Expr, Expr] | None:

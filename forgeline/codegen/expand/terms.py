@@ -67,6 +67,13 @@ def widen(value: Expr) -> Expr:
     return cast(value.type.with_bits(2 * value.type.bits), value)
 
 
+def narrowest(value: Expr) -> Expr:
+    """The same integers, as they were before being widened."""
+    while value.op is Op.CAST and value.args[0].type.is_integer and value.type.holds(value.args[0].type):
+        value = value.args[0]
+    return value
+
+
 def narrowed(value: Expr, type_: Type) -> Expr | None:
     """The same numbers in a narrower integer type, if `value` was widened from one that fits, or is a constant."""
     lanes = value.type.lanes

@@ -18,7 +18,7 @@ from forgeline.codegen.host.exports import define_direct_call, define_variant_fu
 from forgeline.codegen.host.profile import begin_profile
 from forgeline.codegen.llvm.builder import Builder
 from forgeline.codegen.llvm.syntax import Value, stored_type_name
-from forgeline.codegen.regroup.statements import regroup
+from forgeline.contract.errors import ForgelineError
 from forgeline.ir.entry import METADATA
 from forgeline.ir.module import IS_QUERY, Module, argument_dims, descriptor_var
 from forgeline.ir.stmt import Transfer
@@ -91,7 +91,7 @@ def _define_body(program: Program, symbol: str, metadata: Value, device_module: 
         if program.module.target.has("profile"):
             begin_profile(fn)
         open_heap_ledger(fn)
-        fn.block(regroup(program.module.body, fn.machine))
+        fn.block(program.regrouped(program.module.body, fn.machine))
     fn.unwinder.finish()
     fn.finish("i32", symbol, (_ARGV,), "noinline")
 
@@ -99,6 +99,10 @@ def _define_body(program: Program, symbol: str, metadata: Value, device_module: 
 def define_entry_points(program: Program, symbols: Symbols, device_module: Value | None) -> None:
     unit, module, metadata = program.unit, program.module, module_metadata(program)
     _define_body(program, symbols.argv, metadata, device_module)
+    if symbols.function in unit.declared:
+        raise ForgelineError(
+            f"a function cannot be named {symbols.function}, since its own code calls one of that name"
+        )
     define_direct_call(unit, module.signature, symbols)
     define_variant_functions(unit, module.name, symbols, [module.target])
     builder = Builder(unit)

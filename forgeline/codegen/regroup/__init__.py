@@ -1,1 +1,1 @@
-"""Rewrites for CPUs that look at all of a statement's expressions together."""
+"""Rewrites that look at a whole statement or loop, and that fit it to the machine."""

@@ -60,7 +60,7 @@ def merged_gathers(roots: Sequence[Expr]) -> dict[Expr, Expr]:
     for gather in find(roots, Op.LOAD):
         if gather.type.lanes >= 4 and not gather.type.is_bool and (place := _place(gather)):
             groups.setdefault(place[0], {})[place[1]] = gather
-    replacements = {}
+    replacements: dict[Expr, Expr] = {}
     for run in (run for group in groups.values() for run in _runs(group)):
         first, lanes = run[0], run[0].type.lanes * len(run)
         index = intrinsic(RUNS, INT32.with_lanes(lanes), first.args[0])

@@ -1,16 +1,22 @@
-"""Apply the rewrites to every statement that computes vectors."""
+"""Apply the rewrites that suit a machine."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from forgeline.codegen.machine import Machine
 from forgeline.codegen.regroup.gathers import merged_gathers
+from forgeline.codegen.regroup.recurrences import carry_recurrences
 from forgeline.codegen.regroup.shuffles import postponed_shuffles
 from forgeline.ir.expr import Expr
 from forgeline.ir.stmt import Block, Let, Stmt, Store
 from forgeline.ir.visit import map_stmt, map_stmts, own_exprs, postorder
 
 
-def regroup(body: Block, machine: Machine) -> Block:
+def regroup(body: Block, machine: Machine, may_overlap: Collection[str]) -> Block:
+    body = carry_recurrences(body, may_overlap)
+    if machine.family == "gpu":
+        return body
     # NEON separates even and odd lanes as it loads them.
     rewrites = (merged_gathers, postponed_shuffles) if machine.family == "x86" else (merged_gathers,)
 
