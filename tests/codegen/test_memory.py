@@ -37,6 +37,7 @@ def random_arrays(type_, *sizes):
 @pytest.mark.parametrize("type_", [t.BOOL, t.BOOL.with_lanes(8), *map(t.Type.parse, VECTORS)], ids=str)
 def test_every_pattern_of_access_touches_the_right_elements(type_, is_masked):
     lanes, body = type_.lanes, []
+    # Every third turn it is set in all lanes.
     mask = e.ne(e.ramp(X, 1, lanes) * X % 3, 1) if is_masked else None
     for row, index in enumerate(indices(lanes)):
         loaded = e.node(Op.LOAD_IF, type_, (mask, index), "a") if is_masked else e.load("a", type_, index)

@@ -43,16 +43,21 @@ SUPPORT_LIBRARY = re.compile(r"__(u?(div|mod)di3|multi3|aeabi_(u?idiv|u?ldivmod|
 CALL = re.compile(r"^\s*(?:call[lq]?|jmp|bl?|tail)\s+([A-Za-z_][\w$]*)(?:@PLT|@plt)?\s*(?:#.*)?$", re.MULTILINE)
 
 
+def foreign_calls(module):
+    """What the code calls besides its own functions, the runtime and the usual libraries."""
+    assembly = Artifacts(module).host.assembly()
+    called = set(CALL.findall(assembly)) - set(re.findall(r"^([\w$]+):", assembly, re.MULTILINE))
+    assert "fl_rt_enter" in called
+    usual = {name for name in called if C_LIBRARY.fullmatch(name) or SUPPORT_LIBRARY.fullmatch(name)}
+    return {name for name in called - usual if not name.startswith("fl_rt_")}
+
+
 @pytest.mark.parametrize("target", INSTRUCTION_SETS)
 @pytest.mark.parametrize("type_", TYPES, ids=str)
 def test_operations_need_only_the_usual_libraries(type_, target):
     scalars, vectors = (OperationTable(type_, lanes, Target.parse(target)) for lanes in (1, 4))
     loop = s.For("i", e.ZERO, e.var("a.extent.0"), scalars.stores + vectors.stores)
-    assembly = Artifacts(module_of(vectors.arguments, loop, target=Target.parse(target))).host.assembly()
-    called = set(CALL.findall(assembly))
-    assert "fl_rt_enter" in called
-    foreign = {name for name in called if not name.startswith(("fl_rt_", "subject"))}
-    assert {name for name in foreign if not (C_LIBRARY.fullmatch(name) or SUPPORT_LIBRARY.fullmatch(name))} == set()
+    assert foreign_calls(module_of(vectors.arguments, loop, target=Target.parse(target))) == set()
 
 
 @pytest.mark.parametrize(("target", "magic"), OBJECT_FORMATS.items())
@@ -118,3 +123,20 @@ def test_operations_match_the_interpreter_on_arm(type_, arm_link_command, tmp_pa
     (tmp_path / "subject.o").write_bytes(Artifacts(table.module).host.object())
     subprocess.run([*arm_link_command, "subject.o", "-lm", "-lpthread"], cwd=tmp_path, check=True)
     table.check(lambda *arrays: through_pipe(["qemu-aarch64", tmp_path / "a.out"], arrays))
+
+
+@pytest.mark.parametrize("target", INSTRUCTION_SETS)
+def test_gathers_masks_and_atomics_need_no_library(target):
+    body, arguments = [], []
+    for type_ in (t.UINT8, t.INT16, t.FLOAT32, t.INT64):
+        name, vector, dense = f"buffer_{type_}", type_.with_lanes(8), e.ramp(e.var("i"), 1, 8)
+        scattered, mask = dense * dense, e.lt(dense, e.var(f"{name}.extent.0"))
+        loads = [e.load(name, vector, index) for index in (scattered, scattered + 1, e.clamp(dense, 0, 99))]
+        loads += [e.node(e.Op.LOAD_IF, vector, (mask, index), name) for index in (dense, scattered)]
+        body += [s.Store(name, (index,), sum(loads[1:], loads[0]), mask) for index in (dense, scattered)]
+        body += [
+            s.Atomic(name, (e.var("i"),), "old", value) for value in (e.var("old", type_) + 1, e.var("old", type_) * 3)
+        ]
+        arguments.append(result(name, type_))
+    loop = s.For("i", e.ZERO, e.var("buffer_uint8.extent.0"), tuple(body), s.LoopKind.PARALLEL)
+    assert foreign_calls(module_of(arguments, loop, target=Target.parse(target))) == set()

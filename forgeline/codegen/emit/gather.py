@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from forgeline.codegen.llvm import lanes
 from forgeline.codegen.llvm.builder import Builder
-from forgeline.codegen.llvm.outline import call_outlined
+from forgeline.codegen.llvm.outline import call_outlined, if_all_set
 from forgeline.codegen.llvm.syntax import Value, i32, literal, stored_type_name, suffix, type_name, vector_of
 from forgeline.codegen.machine import Machine
 from forgeline.ir.expr import Expr, Op
@@ -64,13 +64,9 @@ def load_near_edge(caller: Builder, type_: Type, first: Value, offsets: Value) -
         start = lanes.extract(builder, offsets, 0)
         steps = builder.pure(offsets.type, f"sub {offsets}, {lanes.splat(builder, start, type_.lanes).text}")
         in_place = builder.pure(vector_of("i1", type_.lanes), f"icmp eq {steps}, {lanes.numbers(type_.lanes).text}")
-        dense, scattered = builder.label("dense"), builder.label("scattered")
-        builder.branch(builder.call("i1", f"llvm.vector.reduce.and.v{type_.lanes}i1", in_place), dense, scattered)
-        builder.start(dense)
-        with builder.conditional():
+        with if_all_set(builder, in_place):
             address = builder.offset(first, element, start)
             builder.emit(f"ret {builder.assign(stored, f'load {stored}, {address}, align {type_.bytes}')}")
-        builder.start(scattered)
         each = scalar_offsets(builder, offsets, INT32.with_lanes(type_.lanes))
         return lanes.pack(builder, [builder.load(element, builder.offset(first, element, at)) for at in each])
 

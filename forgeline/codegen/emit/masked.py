@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from forgeline.codegen.llvm import lanes
 from forgeline.codegen.llvm.builder import Builder
-from forgeline.codegen.llvm.outline import call_outlined
+from forgeline.codegen.llvm.outline import call_outlined, if_all_set
 from forgeline.codegen.llvm.syntax import Value, i32, stored_type_name, suffix
 from forgeline.codegen.machine import Machine
 from forgeline.ir.types import Type
@@ -60,10 +60,16 @@ def load(builder: Builder, type_: Type, first: Value, mask: Value, offsets: Valu
         loaded = [_load_one(inner, type_, at, lanes.extract(inner, mask, lane)) for lane, at in enumerate(pointers)]
         return lanes.pack(inner, loaded)
 
+    def whole_or_by_lane(inner: Builder, first: Value, mask: Value) -> Value:
+        with if_all_set(inner, mask):
+            inner.emit(f"ret {inner.assign(stored, f'load {stored}, {first}, align {type_.bytes}')}")
+        return by_lane(inner, first, mask)
+
     arguments = (first, mask) if offsets is None else (first, mask, offsets)
     if builder.machine.family == "gpu":
         return by_lane(builder, *arguments)
-    return call_outlined(builder, "load_if", stored, by_lane, *arguments, memory="argmem: read")
+    body = whole_or_by_lane if offsets is None else by_lane
+    return call_outlined(builder, "load_if", stored, body, *arguments, memory="argmem: read")
 
 
 def store(builder: Builder, type_: Type, value: Value, first: Value, mask: Value, offsets: Value | None) -> None:
@@ -72,10 +78,17 @@ def store(builder: Builder, type_: Type, value: Value, first: Value, mask: Value
             pointer = _lane_pointer(inner, type_, first, offsets, lane)
             _store_one(inner, lanes.extract(inner, value, lane), pointer, lanes.extract(inner, mask, lane))
 
+    def whole_or_by_lane(inner: Builder, value: Value, first: Value, mask: Value) -> None:
+        with if_all_set(inner, mask):
+            inner.emit(f"store {value}, {first}, align {type_.bytes}")
+            inner.emit("ret void")
+        by_lane(inner, value, first, mask)
+
     arguments = (value, first, mask) if offsets is None else (value, first, mask, offsets)
     if type_.lanes == 1 or builder.machine.family == "gpu":
         by_lane(builder, *arguments)
     elif offsets is None and _has_instruction(builder.machine, type_):
         builder.call("void", _native_name("store", type_), value, first, i32(type_.bytes), mask)
     else:
-        call_outlined(builder, "store_if", "void", by_lane, *arguments, memory="argmem: write")
+        body = whole_or_by_lane if offsets is None else by_lane
+        call_outlined(builder, "store_if", "void", body, *arguments, memory="argmem: write")

@@ -35,7 +35,7 @@ def multiply_add(a: Expr, b: Operand, c: Operand, machine: Machine) -> Expr:
 
 def polynomial(x: Expr, coefficients: Sequence[float], machine: Machine) -> Expr:
     """The constant term comes first. A long one is two chains that run side by side, as latency limits it."""
-    if len(coefficients) < _FEWEST_TO_SPLIT or machine.family == "gpu":
+    if len(coefficients) < _FEWEST_TO_SPLIT or (machine.family == "gpu" and not machine.is_strict):
         return _horner(x, coefficients, machine)
     square = times(x, x)
     odd, even = (_horner(square, coefficients[start::2], machine) for start in (1, 2))

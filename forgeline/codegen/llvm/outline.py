@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from forgeline.codegen.llvm.builder import Builder
+from forgeline.codegen.llvm.lanes import shape
 from forgeline.codegen.llvm.syntax import Value
 
 
@@ -28,3 +30,14 @@ def call_outlined(
         helper.emit(f"ret {body(helper, *parameters) or 'void'}")
         helper.finish(f"private {result}", name, parameters, f"noinline willreturn memory({memory})")
     return caller.call(result, name, *args, is_pure=memory == "none")
+
+
+@contextmanager
+def if_all_set(helper: Builder, mask: Value) -> Iterator[None]:
+    """Wrap a helper's quick way out, which must end by returning."""
+    quick, slow = helper.label("quick"), helper.label("slow")
+    helper.branch(helper.call("i1", f"llvm.vector.reduce.and.v{shape(mask)[0]}i1", mask), quick, slow)
+    helper.start(quick)
+    with helper.conditional():
+        yield
+    helper.start(slow)
