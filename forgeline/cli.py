@@ -15,6 +15,7 @@ from forgeline.contract.resources import runtime_dir
 _COMMANDS = {
     "init": "start a project",
     "list": "show the generators, aliases, params and signatures in Python files",
+    "passes": "show the time and the IR of each step of compiling a library",
     "query": "answer deps(L), rdeps(L) or params(L) for a label L",
     "run": "run a library on images, arrays or random input, and time it",
     "watch": "rebuild whenever a file is saved",

@@ -49,6 +49,10 @@ def ask(query: str, platforms: str, params: Sequence[str] = ()) -> dict[str, Any
     return answered
 
 
+def name_of(label: str) -> str:
+    return label.rpartition(":")[2].rpartition("/")[2]
+
+
 def definition_of(label: str, platform: str = "host", params: Sequence[str] = ()) -> Definition:
     """Evaluate one library as the build would, with `name=value` words on top. Gives the best variant for here."""
     from forgeline.lang.definition import Definition

@@ -19,7 +19,7 @@ import numpy as np
 from forgeline.commands import array_files
 from forgeline.commands.array_files import Array
 from forgeline.commands.buffers import allocate, contents_of, query_bounds
-from forgeline.commands.project import ask, definition_of
+from forgeline.commands.project import ask, definition_of, name_of
 from forgeline.commands.regions import choose_regions, describe
 from forgeline.contract.errors import ForgelineError, suggestion
 from forgeline.contract.params import parse_assignments
@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
     arrays = {each.name: array_files.read_array(files[each.name], each) for each in read}
     given = _sizes(options.size, buffers, arrays)
 
-    function = jit(definition, options.label.rpartition(":")[2].rpartition("/")[2])
+    function = jit(definition, name_of(options.label))
     regions = choose_regions(buffers, given, lambda offered: query_bounds(function, scalars, offered))
     random = np.random.default_rng(abs(options.seed))
     memory = {each.name: allocate(each, regions[each.name], arrays.get(each.name), random) for each in buffers}

@@ -181,6 +181,8 @@ def node(op: Op, type_: Type, args: tuple[Expr, ...] = (), data: object = None) 
 
 def const(value: Number, type_: Type = INT32) -> Expr:
     """`value` as cast to the type; broadcast, for a vector type."""
+    if type_ is INT32 and (small := _SMALL_INDICES.get(value)) is not None:
+        return small
     scalar = node(Op.CONST, type_.element, (), type_.wrap(value))
     return scalar if type_.lanes == 1 else broadcast(scalar, type_.lanes)
 
@@ -308,5 +310,6 @@ def promise(value: Expr, low: Expr, high: Expr) -> Expr:
     return node(Op.PROMISE, value.type, (value, low, high))
 
 
+_SMALL_INDICES: dict[Number, Expr] = {value: node(Op.CONST, INT32, (), value) for value in range(-8, 65)}
 TRUE, FALSE = const(1, BOOL), const(0, BOOL)
 ZERO, ONE = const(0), const(1)

@@ -10,7 +10,7 @@ from forgeline.arith.affine import affine_of, is_scalar_index
 from forgeline.ir.expr import TRUE, Expr, Op, le, var
 from forgeline.ir.stmt import Block, For, Let, LoopKind, Partition, Stmt
 from forgeline.ir.visit import own_blocks, own_exprs, postorder, walk
-from forgeline.lower.gpu.nests import has_threads
+from forgeline.lower.gpu.nests import ON_GPU, has_threads
 
 PARTITIONABLE = (LoopKind.SERIAL, LoopKind.PARALLEL)
 _CARRY_A_TAG = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.CAST, Op.MIN, Op.MAX, Op.AND})
@@ -90,6 +90,10 @@ class Position:
         moving = self.moving(hint.condition)
         loops = [loop for loop in self.loops if loop.kind in PARTITIONABLE and loop.partition is not Partition.NEVER]
         loops = [loop for loop in loops if self.is_uniform_at(loop, moving)]
+        if on_gpu := {loop.name for loop in self.loops if loop.kind in ON_GPU}:
+            # The interior version deals with the edges of a kernel. What is left is the tail of a thread's own loop.
+            inside = {loop.name for loop in itertools.dropwhile(lambda outer: outer.kind not in ON_GPU, self.loops)}
+            loops = [loop for loop in loops if loop.name in inside and moving.isdisjoint(on_gpu)]
         forced = [loop for loop in loops if loop.partition is Partition.ALWAYS and loop.name in moving]
         if forced or not loops:
             return forced[-1] if forced else None
@@ -134,7 +138,6 @@ def homes(block: Block, position: Position) -> set[str]:
     for stmt in block:
         found.update(home.name for hint in hints_in(stmt) if (home := position.home(hint)))
         inside = position.note(stmt)
-        if not (isinstance(stmt, For) and stmt.kind is LoopKind.GPU_BLOCK):
-            for inner in own_blocks(stmt):
-                found |= homes(inner, inside)
+        for inner in own_blocks(stmt):
+            found |= homes(inner, inside)
     return found

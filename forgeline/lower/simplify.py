@@ -18,11 +18,11 @@ from forgeline.ir.expr import FALSE, IMPURE, TRUE, ZERO, Expr, Op, const, likely
 from forgeline.ir.stmt import Allocate, Assert, Block, Break, Continue, For, Free, If, Let, LoopKind, Return, Stmt
 from forgeline.ir.stmt import Stage as NamedBlock
 from forgeline.ir.visit import map_stmt, own_blocks, own_exprs, walk
+from forgeline.lower.gpu.nests import ON_GPU
 
 MOST_LANES = 1024
 MOST_UNROLLED_COPIES = 16_384
 _NEED_CONSTANT_EXTENT = {LoopKind.VECTORIZED: "vectorize", LoopKind.UNROLLED: "unroll"}
-_ON_GPU = (LoopKind.GPU_BLOCK, LoopKind.GPU_THREAD)
 
 
 def simplify_block(block: Block, *, unroll: bool = False, ranges: Iterable[tuple[str, Expr]] = ()) -> Block:
@@ -103,7 +103,7 @@ class _StatementSimplifier:
             return self._kept(dataclasses.replace(loop, begin=begin, end=end))
         if extent.data <= 0:
             return ()
-        is_written_out = extent.data == 1 and loop.kind not in _ON_GPU
+        is_written_out = extent.data == 1 and loop.kind not in ON_GPU
         is_written_out |= loop.kind is LoopKind.UNROLLED and self._unroll
         outer_copies = self._copies
         self._copies *= extent.data if loop.kind is LoopKind.UNROLLED else 1

@@ -152,3 +152,12 @@ def test_a_file_that_does_not_fit_is_refused_by_name(tmp_path, name, argument, m
         (tmp_path / cut).write_bytes((tmp_path / whole).read_bytes()[:300])
     with pytest.raises(ForgelineError, match=f"{name}: .*{message}"):
         read_array(tmp_path / name, argument)
+
+
+def test_passes_lists_every_step_and_shows_the_ir_that_is_asked_for(project):
+    report = project.forgeline("passes", "//a:turn", "--show", "simplify", "--show", "vectorize loops").out
+    before, after = report.split("# After: vectorize loops")
+    assert "vectorized(0, 8)" in before
+    assert "vectorized(" not in after
+    assert re.search(r"^partition loops +[\d.]+ +\d+ +\d+$", after, re.MULTILINE)
+    assert "did you mean 'simplify'" in project.forgeline("passes", "//a:turn", "--show", "simplfy", status=1).err

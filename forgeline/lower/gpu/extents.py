@@ -6,6 +6,7 @@ from forgeline.arith.intervals import Bounds, Interval
 from forgeline.contract.errors import ForgelineError
 from forgeline.ir.expr import Expr, Op, const, maximum
 from forgeline.ir.stmt import Allocate, Block, For, Let, LoopKind, Stmt
+from forgeline.lower.gpu.nests import ON_GPU
 from forgeline.lower.scoped import ScopedRewriter
 from forgeline.lower.simplify import loop_label
 
@@ -29,7 +30,7 @@ class Extents(ScopedRewriter):
         elif isinstance(stmt, Allocate):
             self._measure(stmt, stmt.size, f"the size of {stmt.name}")
         elif isinstance(stmt, For):
-            if stmt.kind in (LoopKind.GPU_BLOCK, LoopKind.GPU_THREAD):
+            if stmt.kind in ON_GPU:
                 self._measure(stmt, stmt.end - stmt.begin, f"the extent of {loop_label(stmt)}")
             self._varying[stmt.name] = Interval(self._bounds(stmt.begin).low, self._bounds(stmt.end - 1).high)
         return (self.descend(stmt),)

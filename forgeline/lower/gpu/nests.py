@@ -5,6 +5,8 @@ from __future__ import annotations
 from forgeline.ir.stmt import Block, For, LoopKind, Stmt
 from forgeline.ir.visit import own_blocks, walk
 
+ON_GPU = (LoopKind.GPU_BLOCK, LoopKind.GPU_THREAD)
+
 
 def is_loop(stmt: Stmt, kind: LoopKind) -> bool:
     return isinstance(stmt, For) and stmt.kind is kind
