@@ -24,7 +24,10 @@ class DiscoverJob(NamedTuple):
 
 
 class EvaluateJob(NamedTuple):
-    """Run one generator. Makes `definition`, `sites`, and `params`, a JSON object of the resolved values."""
+    """Run one generator. Makes `definition`, `sites`, and two JSON objects.
+
+    `params` has the resolved values, and `externs` the place where each C function that it calls was declared.
+    """
 
     sources: Sequence[str]
     folders: Sequence[str]
@@ -33,6 +36,18 @@ class EvaluateJob(NamedTuple):
     target: str
     params: Mapping[str, object]
     param_sites: Mapping[str, Site]
+    rule_site: Site
+
+
+class NumbaJob(NamedTuple):
+    """Run files of `@cuda.jit` kernels. Makes `c_header`, and `<name>.definition` and `<name>.sites` for each."""
+
+    sources: Sequence[str]
+    folders: Sequence[str]
+    data: Mapping[str, Sequence[str]]
+    kernels: Mapping[str, tuple[str, str]]  # the exported name -> the name in Python, and the signature
+    namespace: str
+    target: str
     rule_site: Site
 
 
@@ -73,7 +88,8 @@ class CommandJob(NamedTuple):
     variables: Mapping[str, str]  # set on top of the build's environment
 
 
-Job = DiscoverJob | EvaluateJob | CompileJob | DispatchJob | ExtensionJob | CommandJob
+SourceJob = DiscoverJob | EvaluateJob | NumbaJob  # Those that run the user's Python.
+Job = SourceJob | CompileJob | DispatchJob | ExtensionJob | CommandJob
 
 
 class Result(NamedTuple):

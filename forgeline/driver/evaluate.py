@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import forgeline.lang.public  # noqa: F401  Every generator needs it, so the worker should import it before it forks.
 from forgeline.contract.data import DATA_VARIABLE
 from forgeline.contract.errors import ForgelineError, Site, suggestion
-from forgeline.contract.jobs import DiscoverJob, EvaluateJob, Result
+from forgeline.contract.jobs import DiscoverJob, EvaluateJob, Result, SourceJob
 from forgeline.contract.target import Target
 from forgeline.driver.failures import describe_exception
 from forgeline.driver.importing import Importer
@@ -27,7 +27,7 @@ def discover(job: DiscoverJob) -> Result:
         }
         return {"names": json.dumps(unset).encode()}
 
-    return _with_sources([job.source], job, Site(job.source), list_names)
+    return with_sources([job.source], job, Site(job.source), list_names)
 
 
 def own_names(source: str, modules: Sequence[str]) -> list[str]:
@@ -52,9 +52,11 @@ def evaluate(job: EvaluateJob) -> Result:
         definition = entry.define(Target.parse(job.target), job.params, sites)
         text, positions = definition.dumps()
         params = json.dumps(_resolved_params(entry, definition), default=str)
-        return {"definition": text.encode(), "sites": positions.encode(), "params": params.encode()}
+        externs = json.dumps({each.name: each.site for each in definition.outside if each.is_raw})
+        files = {"definition": text, "sites": positions, "params": params, "externs": externs}
+        return {role: content.encode() for role, content in files.items()}
 
-    return _with_sources(job.sources, job, rule_site, define)
+    return with_sources(job.sources, job, rule_site, define)
 
 
 def _resolved_params(entry: registry.Entry, definition: Definition) -> dict[str, Mapping[str, object]]:
@@ -67,9 +69,9 @@ def _resolved_params(entry: registry.Entry, definition: Definition) -> dict[str,
     }
 
 
-def _with_sources(
+def with_sources(
     sources: Sequence[str],
-    job: DiscoverJob | EvaluateJob,
+    job: SourceJob,
     fallback: Site,
     work: Callable[[Sequence[str]], dict[str, bytes]],
 ) -> Result:

@@ -8,7 +8,7 @@ import signal
 import traceback
 
 from forgeline.contract.errors import ForgelineError, Site
-from forgeline.contract.jobs import CommandJob, DiscoverJob, EvaluateJob, Job
+from forgeline.contract.jobs import CommandJob, Job, SourceJob
 from forgeline.driver import origins
 
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
@@ -44,7 +44,7 @@ def _shown_frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 def describe_death(job: Job, status: int | None, timeout: float | None, dumped_stack: str) -> str:
     """For a job that gave no answer. `status` is an exit code, minus a signal, or None after the time limit."""
-    runs_user_code = isinstance(job, DiscoverJob | EvaluateJob)
+    runs_user_code = isinstance(job, SourceJob)
     if isinstance(job, CommandJob):
         subject = os.path.basename(job.argv[0])
     else:

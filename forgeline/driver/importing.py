@@ -7,6 +7,8 @@ names relative to the root, so that no message or source position depends on whe
 from __future__ import annotations
 
 import builtins
+import contextlib
+import functools
 import importlib.util
 import os
 import sys
@@ -18,11 +20,20 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from forgeline.contract import reads
+from forgeline.contract.errors import ForgelineError
 from forgeline.driver import origins
 from forgeline.driver.tracking import Tracker
 
 # Workers keep these imported, so a job may not see their files being read. A rule's source never takes their names.
 _PRELOADED = ("forgeline", "llvmlite", "numpy")
+
+
+@functools.cache
+def prepare_numba() -> None:
+    """Import numba-cuda so that it needs no GPU, and with none of the settings that it takes from the environment."""
+    for name in [name for name in os.environ if name.startswith("NUMBA_")]:
+        del os.environ[name]
+    importlib.import_module("forgeline.lang.outside.numba_bridge").work_without_gpu()
 
 
 class _AlreadyLoaded(Loader):
@@ -145,6 +156,11 @@ class Importer:
                 spec = PathFinder.find_spec(top, self._installed)
             if spec and spec.origin:
                 self._tracker.note_path(reads.CONTENT, os.path.join(os.path.dirname(spec.origin), "version.py"))
+        elif top == "numba" and not self._note_search(top, self._project):
+            with self._tracker.paused(), contextlib.suppress(ForgelineError):  # numba may be there without CUDA.
+                prepare_numba()
+            for package in filter(None, map(sys.modules.get, ("numba._version", "numba_cuda._version"))):
+                self._tracker.note_path(reads.CONTENT, package.__file__)
         elif top in sys.stdlib_module_names:
             is_shadowed = self._note_search(top, self._project)
             if is_shadowed and getattr(sys.modules.get(top), "__file__", None):

@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import importlib
 
-from forgeline.contract.jobs import CompileJob, DiscoverJob, DispatchJob, EvaluateJob, ExtensionJob, Job, Result
+from forgeline.contract.jobs import (
+    CompileJob,
+    DiscoverJob,
+    DispatchJob,
+    EvaluateJob,
+    ExtensionJob,
+    Job,
+    NumbaJob,
+    Result,
+)
 from forgeline.driver.failures import describe_exception
 
 # By name, so that a worker that only evaluates never imports LLVM.
 _HANDLERS: dict[type[Job], tuple[str, str]] = {
     DiscoverJob: ("forgeline.driver.evaluate", "discover"),
     EvaluateJob: ("forgeline.driver.evaluate", "evaluate"),
+    NumbaJob: ("forgeline.driver.numba_kernels", "evaluate_kernels"),
     CompileJob: ("forgeline.driver.compile_jobs", "compile_variant"),
     DispatchJob: ("forgeline.driver.compile_jobs", "compile_dispatch"),
     ExtensionJob: ("forgeline.driver.compile_jobs", "write_extension"),

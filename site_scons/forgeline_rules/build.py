@@ -5,6 +5,7 @@ SCons offers no hook at that point, so `take_over` wraps the function that it ca
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import gc
 import os
@@ -28,10 +29,11 @@ _THIS_FOLDER_ONLY = 1  # the value that `scons -u` gives its option
 
 def take_over(project: Project) -> None:
     build_targets = SCons.Script.Main._build_targets
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # Spares the collections that Python runs as it shuts down.
 
     def analyse_and_build(fs: Any, options: Any, targets: list[str], target_top: str | None) -> object:
         os.chdir(project.root)
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
         def build(settled: Collection[str] = ()) -> int:
             from_below = target_top and options.climb_up == _THIS_FOLDER_ONLY and not SCons.Script.BUILD_TARGETS

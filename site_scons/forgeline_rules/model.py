@@ -40,7 +40,8 @@ class Variant(NamedTuple):
     settings: Mapping[str, Setting]
     definition: str
     sites: str
-    params: str  # a file of the values that the params came to
+    params: str = ""  # a file of the values that the params came to
+    externs: str = ""  # a file of the C functions that it calls
 
 
 class Function(NamedTuple):
@@ -60,7 +61,7 @@ class Library:
         binaries: Sequence[str] = (),
         *,
         plain_binaries: Sequence[str] | None = None,
-        function: Function | None = None,
+        functions: Sequence[Function] = (),
         linkopts: Sequence[str] = (),
         cxx: bool = False,
         shared: bool = False,
@@ -70,7 +71,7 @@ class Library:
         self.headers = headers
         self.binaries = binaries
         self.plain_binaries = binaries if plain_binaries is None else plain_binaries  # see `for_plain_programs`
-        self.function = function
+        self.functions = functions
         self.linkopts = linkopts
         self.cxx = cxx
         self.shared = shared

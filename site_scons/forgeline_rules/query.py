@@ -11,6 +11,7 @@ from typing import Any
 from forgeline.contract.errors import ForgelineError, blame, suggestion
 from forgeline.contract.platforms import Platform, variant_name
 from forgeline_rules.context import Context
+from forgeline_rules.kinds.generator import GENERATOR_LIBRARY
 from forgeline_rules.labels import EVERYTHING, Label, Pattern, parse_pattern
 from forgeline_rules.model import Function, Rule, Unsuitable, Variant
 from forgeline_rules.session import Session
@@ -102,8 +103,8 @@ def _evaluated(session: Session, pattern: Pattern) -> list[tuple[Rule, Platform,
                 if isinstance(pattern, Label):
                     raise
                 continue
-            if library and library.function:
-                functions.append((rule, platform, library.function))
+            if library and rule.kind is GENERATOR_LIBRARY:
+                functions += [(rule, platform, function) for function in library.functions]
             elif isinstance(pattern, Label):
                 raise ForgelineError(f"{pattern} is a {rule.kind.name}; this needs a GeneratorLibrary")
     producers = session.analysis.graph.producers

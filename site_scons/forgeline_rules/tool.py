@@ -22,6 +22,7 @@ from forgeline_rules.kinds.cc import CC_BINARY, CC_LIBRARY, CC_SHARED_LIBRARY
 from forgeline_rules.kinds.extension import PY_EXTENSION
 from forgeline_rules.kinds.generator import GENERATOR_LIBRARIES, GENERATOR_LIBRARY
 from forgeline_rules.kinds.genrule import GENRULE
+from forgeline_rules.kinds.numba import NUMBA_LIBRARY
 from forgeline_rules.kinds.package import PACKAGE
 from forgeline_rules.kinds.testing import CC_TEST, PY_TEST
 from forgeline_rules.labels import Label, parse_pattern
@@ -32,7 +33,7 @@ from forgeline_rules.project import Project
 from forgeline_rules.selection import leaves, snapshot
 
 _KINDS = (
-    *(GENERATOR_LIBRARY, GENERATOR_LIBRARIES, PY_EXTENSION, GENRULE, PACKAGE),
+    *(GENERATOR_LIBRARY, GENERATOR_LIBRARIES, NUMBA_LIBRARY, PY_EXTENSION, GENRULE, PACKAGE),
     *(CC_LIBRARY, CC_BINARY, CC_SHARED_LIBRARY, CC_TEST, PY_TEST),
 )
 _NOT_THE_USERS = (os.path.dirname(__file__) + os.sep, os.path.dirname(SCons.__file__) + os.sep, contextlib.__file__)

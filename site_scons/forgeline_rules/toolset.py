@@ -15,7 +15,7 @@ from forgeline_rules.engine.explain import TOOL
 # Its tests make no code, and share/ is the runtime, which the steps that compile it depend on.
 _LEFT_OUT = ("__pycache__", "tests", "share")
 _CODE = (".py", ".so", ".dylib", ".dll", ".ll", ".bc", ".html", ".css", ".js")
-_CUDA_PACKAGES = ("nvidia_nvjitlink", "nvidia_nvvm", "numba_cuda")
+_CUDA_PACKAGES = ("nvidia_nvjitlink", "nvidia_nvvm", "nvidia_cuda_nvrtc", "numba")
 
 
 def code_files(folder: str) -> Iterator[str]:

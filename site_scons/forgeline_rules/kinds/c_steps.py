@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 
-from forgeline.contract import runtime_files, toolchain
+from forgeline.contract import outputs, runtime_files, toolchain
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.jobs import Result
 from forgeline.contract.platforms import Platform
@@ -15,7 +15,7 @@ from forgeline_rules.actions import RunTool
 from forgeline_rules.context import Context, platform_folder
 from forgeline_rules.engine.steps import Graph, Owner, Setting, Step
 from forgeline_rules.kinds.c_compile import CompileC
-from forgeline_rules.model import Library, link_order
+from forgeline_rules.model import Function, Library, link_order
 
 
 class _Link(RunTool):
@@ -60,7 +60,7 @@ def _archive_step(owner: Owner, platform: Platform, objects: Sequence[str], outp
 
 
 def generated_targets(libraries: Iterable[Library]) -> list[Target]:
-    return [variant.target for library in libraries if library.function for variant in library.function.variants]
+    return [variant.target for library in libraries for function in library.functions for variant in function.variants]
 
 
 def add_runtime(graph: Graph, declared: Platform, platform: Platform, parts: Sequence[str]) -> str:
@@ -82,13 +82,16 @@ def add_runtime(graph: Graph, declared: Platform, platform: Platform, parts: Seq
 
 def check_distinct_functions(libraries: Iterable[Library]) -> None:
     """A linker would take the first archive's function without a word."""
-    makers: dict[tuple[str, str], Library] = {}
+    makers: dict[tuple[str, str], tuple[Library, Function]] = {}
     for library in libraries:
-        if library.function and (other := makers.setdefault(library.function[:2], library)) is not library:
-            raise ForgelineError(
-                f"{other.label} and {library.label} both define the function '{library.function.name}'; "
-                "give one of them a function_name or a namespace"
-            )
+        for function in library.functions:
+            for name in outputs.exported_names(function.name):
+                other, its_function = makers.setdefault((function.namespace, name), (library, function))
+                if its_function is not function:
+                    raise ForgelineError(
+                        f"{other.label} and {library.label} both define the function '{name}'; "
+                        "give one of them a function_name or a namespace"
+                    )
 
 
 def add_link(

@@ -18,7 +18,7 @@ from forgeline_rules.model import Function, Kind, Library, Provided
 def _exported(libraries: Sequence[Library]) -> Iterator[Function]:
     """A library with no function of its own, such as a group, stands for its deps."""
     for library in libraries:
-        yield from [library.function] if library.function else _exported(library.deps)
+        yield from library.functions or _exported(library.deps)
 
 
 def _analyse(context: Context) -> Provided:

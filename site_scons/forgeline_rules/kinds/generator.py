@@ -45,14 +45,19 @@ def _analyse(context: Context) -> Provided:
     add_compiles = _compile_alone if len(function.variants) == 1 else _compile_variants
     objects, emitted = add_compiles(context, function, header)
     add_archive(context, context.platform, objects, archive)
-    library = Library(context.rule.label, context.libraries(), [header], [archive], function=function)
+    library = Library(context.rule.label, context.libraries(), [header], [archive], functions=[function])
     return Provided(context.rule, [archive, header, *emitted], library, main=archive)
 
 
-def _evaluate(context: Context) -> list[Variant]:
+def python_sources(context: Context) -> list[str]:
     sources = [path for path in context.files("srcs") if path.endswith(".py")]
     if not sources:
         raise ForgelineError(f"srcs of {context.rule.label} has no .py file")
+    return sources
+
+
+def _evaluate(context: Context) -> list[Variant]:
+    sources = python_sources(context)
     inputs = context.needed_to_run("srcs", "data")
     data = context.locations("srcs", "data")
     generator = context.get("generator") or context.name
@@ -73,7 +78,7 @@ def _evaluate(context: Context) -> list[Variant]:
         job = EvaluateJob(sources, folders, data, generator, str(target), values, sites, context.rule.site)
         detail = variant_name(target) if len(targets) > 1 else ""
         stem = context.intermediate(f"{context.name}-{detail}" if detail else context.name)
-        made = {role: f"{stem}.{role}" for role in ("definition", "sites", "params")}
+        made = {role: f"{stem}.{role}" for role in ("definition", "sites", "params", "externs")}
         facts = {
             "generator": generator,
             "target": job.target,
