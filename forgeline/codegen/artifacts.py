@@ -42,7 +42,8 @@ class Artifacts:
         module, program = self._module, Program(self._module, self._machine)
         with deep_recursion():
             define_entry_points(program, self._symbols, self._device_module(program))
-        return Optimized(program.unit, thorough=has_unrolled_scalars(module.body))
+        called = [each.host_code for each in module.outside if each.host_code and each.name in program.unit.declared]
+        return Optimized(program.unit, called, thorough=has_unrolled_scalars(module.body))
 
     def _device_module(self, program: Program) -> Value | None:
         if not any(map(needs_device, walk(self._module.body))):

@@ -140,3 +140,8 @@ def cpu_machine(target: Target) -> Machine:
 def gpu_machine(target: Target) -> Machine:
     """One PTX of a low version serves every architecture: the assembler fits it to each."""
     return Machine(target, "gpu", "nvptx64-nvidia-cuda", f"sm_{OLDEST_GPU}", ("ptx70",))
+
+
+def gpu_archs(target: Target) -> list[int]:
+    """The architectures that get a cubin."""
+    return sorted({max(arch, OLDEST_GPU) for arch in target.cuda_archs})

@@ -122,6 +122,12 @@ def test_an_idiom_keeps_its_meaning(name):
     assert_runs_as_interpreted(module, *idiom_arguments(module))
 
 
+@pytest.mark.parametrize("name", IDIOMS)
+def test_an_idiom_keeps_its_meaning_on_arm(name, compiled_for_arm):
+    module = idiom_module(name, ARM)
+    assert_runs_as_interpreted(module, *idiom_arguments(module), build=compiled_for_arm)
+
+
 @pytest.mark.parametrize("name", ["multiply-add", "multiply high", "two products", "rounding multiply high"])
 def test_avx512_uses_its_whole_registers(name):
     assembly = Artifacts(idiom_module(name, Target.parse("x86-64-linux-avx512_skylake"))).host.assembly()

@@ -1,15 +1,11 @@
 """Every operation compiles for every platform, and calls only what a linker there is sure to have."""
 
 import re
-import shutil
-import subprocess
 
-import numpy as np
 import pytest
 
 from forgeline.codegen.artifacts import Artifacts
 from forgeline.contract.errors import ForgelineError
-from forgeline.contract.resources import runtime_dir
 from forgeline.contract.target import Target
 from forgeline.ir import expr as e
 from forgeline.ir import stmt as s
@@ -73,56 +69,10 @@ def test_a_target_without_a_back_end_is_refused():
         Artifacts(module_of([result("out", t.INT32)], target=Target.parse("powerpc-64-linux")))
 
 
-# Reads each buffer as a count and its elements, calls the function, and writes them all back.
-PIPE_PROGRAM = r"""
-#include <stdio.h>
-#include <stdlib.h>
-#include "forgeline_runtime.h"
-int subject_argv(void **argv);
-const fl_metadata_t *subject_metadata(void);
-int main(void) {
-    const fl_metadata_t *function = subject_metadata();
-    void *argv[64], *memory[64];
-    size_t bytes[64];
-    for (int i = 0; i < function->argument_count; i++) {
-        int32_t count, type = function->arguments[i].type;
-        if (fread(&count, 4, 1, stdin) != 1) return 2;
-        bytes[i] = (size_t)count * (((type >> 8) + 7) / 8);
-        memory[i] = malloc(bytes[i] + 1);
-        if (fread(memory[i], 1, bytes[i], stdin) != bytes[i]) return 2;
-        argv[i] = fl_buffer_wrap_1d(memory[i], (fl_type_t)type, count);
-    }
-    if (subject_argv(argv)) return 1;
-    for (int i = 0; i < function->argument_count; i++) fwrite(memory[i], 1, bytes[i], stdout);
-    return 0;
-}
-"""
-
-
-def through_pipe(command, arrays):
-    given = b"".join(np.int32(array.size).tobytes() + array.tobytes() for array in arrays)
-    written = subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True).stdout
-    for array in arrays:
-        array[:], written = np.frombuffer(written, array.dtype, array.size), written[array.nbytes :]
-
-
-@pytest.fixture(scope="module")
-def arm_link_command(tmp_path_factory):
-    if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
-        pytest.skip("needs aarch64-linux-gnu-gcc and qemu-aarch64")
-    folder = tmp_path_factory.mktemp("arm")
-    (folder / "main.c").write_text(PIPE_PROGRAM)
-    sources = ["main.c", str(runtime_dir() / "core.c")]
-    subprocess.run(["aarch64-linux-gnu-gcc", "-c", f"-I{runtime_dir()}", *sources], cwd=folder, check=True)
-    return ["aarch64-linux-gnu-gcc", "-static", folder / "main.o", folder / "core.o"]
-
-
 @pytest.mark.parametrize("type_", TYPES, ids=str)
-def test_operations_match_the_interpreter_on_arm(type_, arm_link_command, tmp_path):
+def test_operations_match_the_interpreter_on_arm(type_, compiled_for_arm):
     table = OperationTable(type_, 8, Target.parse("arm-64-linux"))
-    (tmp_path / "subject.o").write_bytes(Artifacts(table.module).host.object())
-    subprocess.run([*arm_link_command, "subject.o", "-lm", "-lpthread"], cwd=tmp_path, check=True)
-    table.check(lambda *arrays: through_pipe(["qemu-aarch64", tmp_path / "a.out"], arrays))
+    table.check(compiled_for_arm(table.module))
 
 
 @pytest.mark.parametrize("target", INSTRUCTION_SETS)

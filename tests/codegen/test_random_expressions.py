@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from forgeline.contract.host import host_target
+from forgeline.contract.target import Target
 from forgeline.ir import expr as e
 from forgeline.ir import stmt as s
 from forgeline.ir import types as t
@@ -109,3 +110,9 @@ def random_arguments(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_expressions_run_as_interpreted(seed):
     assert_runs_as_interpreted(random_module(seed, host_target()), *random_arguments(seed))
+
+
+@pytest.mark.parametrize("seed", range(40, 55))
+def test_random_expressions_run_as_interpreted_on_arm(seed, compiled_for_arm):
+    module = random_module(seed, Target.parse("arm-64-linux-arm_dot_prod"))
+    assert_runs_as_interpreted(module, *random_arguments(seed), build=compiled_for_arm)

@@ -37,11 +37,11 @@ def copies(arguments):
     return [each.copy() if isinstance(each, np.ndarray) else each for each in arguments]
 
 
-def assert_runs_as_interpreted(module, *arguments):
+def assert_runs_as_interpreted(module, *arguments, build=compiled):
     """Returns the arguments as the compiled code left them."""
     expected, actual = copies(arguments), copies(arguments)
     run_module(module, expected)
-    compiled(module)(*actual)
+    build(module)(*actual)
     for argument, ours, theirs in zip(module.signature.arguments, actual, expected, strict=True):
         np.testing.assert_array_equal(ours, theirs, err_msg=argument.name)
     return actual

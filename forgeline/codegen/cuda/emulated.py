@@ -90,6 +90,5 @@ def define_emulated_kernel(program: Program, kernel: Kernel, name: str) -> Value
     for position, pointer in enumerate(pointers, start=len(kernel.scalars)):
         fn.bind(pointer, fn.load("ptr", fn.offset(_VALUES, "i64", position)))
     kernels.emit_body(fn, kernel)
-    symbol = f"{program.module.name}${name}"
-    fn.finish("internal void", symbol, (_VALUES, _SELF))
-    return Value("ptr", global_name(symbol))
+    fn.finish("internal void", name, (_VALUES, _SELF))
+    return Value("ptr", global_name(name))

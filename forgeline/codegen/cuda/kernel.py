@@ -5,10 +5,11 @@ Each way of running them supplies the names below, a barrier and a warp shuffle;
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 
+from forgeline.abi.mangle import kernel_symbol
 from forgeline.codegen.emit import common
+from forgeline.codegen.emit.calls import c_arguments, call_c
 from forgeline.codegen.emit.faults import ERROR_CODES, is_checked
 from forgeline.codegen.emit.function import Dialect, Function
 from forgeline.codegen.emit.stack import allocate_on_stack, introduce
@@ -17,9 +18,10 @@ from forgeline.codegen.llvm import lanes
 from forgeline.codegen.llvm.syntax import Value, i32, type_name
 from forgeline.codegen.machine import gpu_machine
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.signature import Argument
 from forgeline.contract.target import Target
 from forgeline.ir.expr import ZERO, Expr, Op
-from forgeline.ir.module import Kernel
+from forgeline.ir.module import Kernel, Module
 from forgeline.ir.stmt import Allocate, Assert, Barrier, Memory, Return
 from forgeline.ir.visit import walk
 
@@ -33,9 +35,16 @@ def id_name(kind: str, axis: int) -> str:
     return f"&&{kind} {axis}"
 
 
-def entry_name(kernel: Kernel, position: int) -> str:
+def entry_name(module: Module, position: int) -> str:
     """A name that PTX allows, and that tells the kernel in a profiler."""
-    return f"k{position}_{re.sub(r'[^A-Za-z0-9_]', '_', kernel.name)}"
+    kernel = module.kernels[position]
+    if kernel.is_outside:
+        return kernel.name
+    parameters = [
+        *(Argument(scalar.data, "scalar", scalar.type.name) for scalar in kernel.scalars),
+        *(Argument(name, "output" if is_written else "input", type_.name) for name, type_, is_written in kernel.buffers),
+    ]
+    return kernel_symbol([module.name, f"k{position}_{kernel.name}"], parameters, module.identity, module.abi_tags)
 
 
 def can_fault(kernel: Kernel, target: Target) -> bool:
@@ -71,6 +80,16 @@ def _return(fn: Function, _: Return) -> None:
     fn.start(fn.label("unreached"))
 
 
+def _call(fn: Function, expr: Expr) -> Value:
+    name = expr.data[0]
+    callee = fn.program.module.outside_named(name)
+    if callee is None:
+        raise ForgelineError(f"{fn.program.module.name}: cannot call the C function {name} inside a GPU kernel")
+    if callee.device_refusal:
+        raise ForgelineError(callee.device_refusal, callee.site)
+    return call_c(fn, expr, c_arguments(fn, expr))
+
+
 def kernel_dialect(
     barrier: Callable[[Function, Barrier], None], shuffle_word: Callable[[Function, Value, Value], Value]
 ) -> Dialect:
@@ -93,6 +112,7 @@ def kernel_dialect(
             **common.EXPRESSIONS,
             Op.GPU_ID: lambda fn, expr: fn.lookup(id_name(*expr.data)),
             Op.WARP_SHUFFLE: shuffle,
+            Op.CALL: _call,
             LANE_ID: lambda fn, _: fn.lookup(LANE),
         },
         operands=common.OPERANDS,

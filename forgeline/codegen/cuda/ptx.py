@@ -77,7 +77,8 @@ def _define_kernel(program: Program, kernel: Kernel, name: str) -> None:
 def compile_ptx(module: Module) -> str:
     program = Program(module, gpu_machine(module.target))
     for position, kernel in enumerate(module.kernels):
-        _define_kernel(program, kernel, kernels.entry_name(kernel, position))
+        if not kernel.is_outside:
+            _define_kernel(program, kernel, kernels.entry_name(module, position))
     needs_library = any(name.startswith(DEVICE_LIBRARY_PREFIX) for name in program.unit.declared)
     # Every thread runs a kernel's set-up, so none of its code is cold.
-    return Optimized(program.unit, device_library() if needs_library else None, thorough=True).assembly()
+    return Optimized(program.unit, [device_library()] if needs_library else [], thorough=True).assembly()

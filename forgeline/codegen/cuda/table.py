@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import re
+
 from forgeline.codegen.cuda.emulated import define_emulated_kernel
 from forgeline.codegen.cuda.kernel import can_fault, entry_name
 from forgeline.codegen.cuda.toolkit import assemble
 from forgeline.codegen.emit.program import Program
 from forgeline.codegen.llvm.syntax import NULL, Value, i32
 from forgeline.codegen.llvm.unit import struct
-from forgeline.codegen.machine import OLDEST_GPU
+from forgeline.codegen.machine import OLDEST_GPU, gpu_archs
 
 _IMAGE_ALIGNMENT = 16
 
 
 def _images(program: Program, ptx: str) -> list[Value]:
     unit, module = program.unit, program.module
-    archs = sorted({max(arch, OLDEST_GPU) for arch in module.target.cuda_archs})
-    images = [(cubin, arch, False) for cubin, arch in zip(assemble(ptx, archs, module.name), archs, strict=True)]
-    images.append((ptx.encode() + b"\0", OLDEST_GPU, True))
+    archs = gpu_archs(module.target)
+    launched = [kernel.name for kernel in module.kernels if kernel.is_outside]
+    linked = [each for each in module.outside if each.name in launched or re.search(rf"\.extern .*\b{each.name}\b", ptx)]
+    cubins = assemble(ptx, archs, module.name, linked)
+    images = [(cubin, arch, False) for cubin, arch in zip(cubins, archs, strict=True)]
+    if not linked:  # NVVM's PTX is of a version that only the newest drivers read.
+        images.append((ptx.encode() + b"\0", OLDEST_GPU, True))
     return [struct([unit.data(data, _IMAGE_ALIGNMENT), i32(arch), i32(is_ptx)]) for data, arch, is_ptx in images]
 
 
@@ -26,11 +32,12 @@ def device_module(program: Program, metadata: Value, ptx: str | None) -> Value:
     unit, module = program.unit, program.module
     rows = []
     for position, kernel in enumerate(module.kernels):
-        name = entry_name(kernel, position)
+        name = entry_name(module, position)
         emulated = define_emulated_kernel(program, kernel, name) if ptx is None else NULL
         takes_fault_flag = ptx is None or can_fault(kernel, module.target)
         count = len(kernel.scalars) + len(kernel.buffers)
-        rows.append(struct([unit.string(name), emulated, i32(count), i32(takes_fault_flag)]))
+        label = unit.string(module.name if kernel.is_outside else kernel.name)
+        rows.append(struct([unit.string(name), emulated, i32(count), i32(takes_fault_flag), label]))
     images = [] if ptx is None else _images(program, ptx)
     driver = "fl_rt_emulated_driver" if module.target.has("cuda_emulated") else "fl_rt_cuda_driver"
     tables = [unit.constant(struct(table)) if table else NULL for table in (rows, images)]

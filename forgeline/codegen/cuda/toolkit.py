@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError
+from forgeline.ir.outside import Outside
 
 _REMEDY = "install it with: pip install 'forgeline[cuda]'"
 _DEVICE_LIBRARY = "nvvm/libdevice/libdevice.10.bc"
@@ -43,14 +44,20 @@ def _linker() -> Any:
     return nvjitlink
 
 
-def _assemble(linker: Any, ptx: bytes, arch: int, name: str) -> bytes:
+def _assemble(linker: Any, ptx: bytes, arch: int, name: str, outside: Sequence[Outside]) -> bytes:
+    objects = [each for code in outside for each in code.device_objects if each.arch == arch]
     options = [f"-arch=sm_{arch}", "-O3", "-no-cache"]
+    options += ["-lto"] * any(each.kind == "ltoir" for each in objects)
+    options += [f"-maxrregcount={code.most_registers}" for code in outside if code.most_registers]
     try:
         handle = linker.create(len(options), options)
     except linker.nvJitLinkError:
         raise ForgelineError(f"the installed nvJitLink cannot compile for sm_{arch}; {_REMEDY}") from None
     try:
         linker.add_data(handle, linker.InputType.PTX, ptx, len(ptx), "kernels.ptx")
+        for each in objects:
+            data = each.data.rstrip(b"\0") + b"\0" if each.kind == "ptx" else each.data
+            linker.add_data(handle, linker.InputType[each.kind.upper()], data, len(data), f"outside.{each.kind}")
         linker.complete(handle)
         cubin = bytearray(linker.get_linked_cubin_size(handle))
         linker.get_linked_cubin(handle, cubin)
@@ -64,8 +71,8 @@ def _assemble(linker: Any, ptx: bytes, arch: int, name: str) -> bytes:
     return bytes(cubin)
 
 
-def assemble(ptx: str, archs: Sequence[int], name: str) -> list[bytes]:
-    """A cubin for each architecture."""
+def assemble(ptx: str, archs: Sequence[int], name: str, outside: Sequence[Outside] = ()) -> list[bytes]:
+    """A cubin for each architecture, linked with the code of `outside`."""
     linker, source = _linker(), ptx.encode() + b"\0"
     with ThreadPoolExecutor(len(archs)) as pool:
-        return list(pool.map(lambda arch: _assemble(linker, source, arch, name), archs))
+        return list(pool.map(lambda arch: _assemble(linker, source, arch, name, outside), archs))

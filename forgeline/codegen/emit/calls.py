@@ -9,7 +9,7 @@ from forgeline.codegen.expand.terms import LIBRARY_CALL
 from forgeline.codegen.llvm import lanes
 from forgeline.codegen.llvm.builder import Builder
 from forgeline.codegen.llvm.outline import call_outlined
-from forgeline.codegen.llvm.syntax import Value, type_name
+from forgeline.codegen.llvm.syntax import Value, i32, type_name
 from forgeline.contract.errors import ForgelineError
 from forgeline.ir.expr import Expr, Op
 from forgeline.ir.types import HANDLE, Type
@@ -63,12 +63,19 @@ def call_c(fn: Function, call: Expr, arguments: list[Value]) -> Value:
     name, is_pure = call.data
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise ForgelineError(f"{fn.program.module.name}: cannot call {name!r}, which is not the name of a C function")
+    callee = fn.program.module.outside_named(name)
+    if callee and callee.host_refusal and fn.machine.family != "gpu":
+        raise ForgelineError(callee.host_refusal, callee.site)
     takes_pointers = any(arg.type is HANDLE for arg in call.args)
     attributes = _PURE if is_pure and not takes_pointers else ""
     fn.needs_all_passes |= bool(attributes and fn.depth)
+    if callee and callee.returns_nothing:
+        fn.call("void", name, *arguments)
+        return i32(0)
     if call.type is HANDLE:
         return as_handle(fn, fn.call("ptr", name, *arguments, attributes=attributes))
-    return fn.call(extension(call.type) + type_name(call.type), name, *arguments, attributes=attributes)
+    # Compilers disagree on whether a small result is widened, so nothing is assumed of its upper bits.
+    return fn.call(type_name(call.type), name, *arguments, attributes=attributes)
 
 
 EXPRESSIONS: ExprTable = {

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from forgeline.codegen.emit.function import Function, StmtTable
 from forgeline.codegen.emit.unwind import Cleanup
 from forgeline.codegen.host import names
@@ -74,7 +76,9 @@ def _device_memory(fn: Function, buffer: str) -> Value:
 def _launch(fn: Function, stmt: Launch) -> None:
     kernel = [kernel.name for kernel in fn.program.module.kernels].index(stmt.kernel)
     values = [_parameter_bits(fn, scalar) for scalar in stmt.scalars]
-    values += [_device_memory(fn, buffer) for buffer in stmt.buffers]
+    positions = fn.program.module.kernels[kernel].buffer_positions or itertools.count(len(values))
+    for position, buffer in zip(positions, stmt.buffers, strict=False):
+        values.insert(position, _device_memory(fn, buffer))
     shape = [fn.convert("trunc", fn.value(size), "i32") for size in (*stmt.grid, *stmt.threads, stmt.shared_bytes)]
     call = fn.lookup(names.DEVICE_CALL)
     fn.unwinder.check(fn.call("i32", "fl_rt_launch", call, i32(kernel), fn.scratch(shape), fn.scratch(values)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from forgeline.abi.mangle import Symbols
+from forgeline.abi.mangle import Symbols, body_symbol
 from forgeline.codegen.emit.calls import as_handle
 from forgeline.codegen.emit.function import Function
 from forgeline.codegen.emit.memory import from_stored
@@ -93,7 +93,12 @@ def _define_body(program: Program, symbol: str, metadata: Value, device_module: 
         open_heap_ledger(fn)
         fn.block(program.regrouped(program.module.body, fn.machine))
     fn.unwinder.finish()
-    fn.finish("i32", symbol, (_ARGV,), "noinline")
+    module = program.module
+    body = body_symbol(module.signature, module.name, module.target, module.identity, module.abi_tags)
+    fn.finish("internal i32", body, (_ARGV,), "noinline")
+    exported = Builder(program.unit)
+    exported.emit(f"ret {exported.call('i32', body, _ARGV)}")
+    exported.finish("i32", symbol, (_ARGV,))
 
 
 def define_entry_points(program: Program, symbols: Symbols, device_module: Value | None) -> None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+
+from forgeline.abi.mangle import task_symbol
 from forgeline.codegen.emit.control import serial_loop
 from forgeline.codegen.emit.function import Function, StmtTable
 from forgeline.codegen.host import names
@@ -49,7 +52,9 @@ def _emit_task(fn: Function, stmt: For, closure: _Closure) -> Value:
     task.bind(stmt.name, _INDEX)
     task.block(stmt.body)
     task.unwinder.finish()
-    name = fn.unit.unique(f"{fn.program.module.name}$parallel${stmt.name}")
+    module = fn.program.module
+    loop = fn.unit.unique(re.sub(r"\W", "_", f"parallel_{stmt.name}", flags=re.ASCII))
+    name = task_symbol(module.name, loop, module.target, module.identity, module.abi_tags)
     task.finish("internal i32", name, (_INDEX, _CLOSURE), "noinline")
     return Value("ptr", global_name(name))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -37,13 +38,19 @@ def _dispose(module: Any, context: Any) -> None:
     context.close()
 
 
+def _public_definitions(module: Any) -> list[Any]:
+    hidden = (llvm.Linkage.private, llvm.Linkage.internal, llvm.Linkage.appending)
+    symbols = [*module.functions, *module.global_variables]
+    return [symbol for symbol in symbols if not symbol.is_declaration and symbol.linkage not in hidden]
+
+
 class Optimized:
-    """A unit that has been through LLVM's passes. `library` is bitcode whose functions it may take in.
+    """A unit that has been through LLVM's passes. It takes in what it calls of `libraries`: bitcode or text.
 
     With `thorough`, that is LLVM's whole pipeline. Otherwise it is three quick passes, and more only where needed.
     """
 
-    def __init__(self, unit: Unit, library: bytes | None = None, *, thorough: bool = False) -> None:
+    def __init__(self, unit: Unit, libraries: Sequence[bytes | str] = (), *, thorough: bool = False) -> None:
         machine = unit.machine
         self._machine = _target_machine(machine.triple, machine.cpu, machine.features, machine.abi)
         layout = str(self._machine.target_data)
@@ -53,7 +60,7 @@ class Optimized:
         weakref.finalize(self, _dispose, self._module, self._context)
         self._module.name = "forgeline"
         self._module.verify()
-        if library is not None:
+        for library in libraries:
             self._link(library, machine.triple, layout)
         if thorough:
             with (
@@ -64,17 +71,16 @@ class Optimized:
         else:
             self._optimize_functions(unit.need_all_passes)
 
-    def _link(self, bitcode: bytes, triple: str, layout: str) -> None:
-        library = llvm.parse_bitcode(bitcode, self._context)
+    def _link(self, code: bytes | str, triple: str, layout: str) -> None:
+        library = (llvm.parse_assembly if isinstance(code, str) else llvm.parse_bitcode)(code, self._context)
         library.triple, library.data_layout = triple, layout
-        for function in library.functions:
-            if not function.is_declaration:
-                function.linkage = "linkonce_odr"  # Only those that are called get linked.
-        ours = {function.name for function in self._module.functions if not function.is_declaration}
+        for definition in _public_definitions(library):
+            definition.linkage = "linkonce_odr"  # Only those that are used get linked.
+        ours = {definition.name for definition in _public_definitions(self._module)}
         self._module.link_in(library)
-        for function in self._module.functions:
-            if not function.is_declaration and function.name not in ours:
-                function.linkage = "internal"
+        for definition in _public_definitions(self._module):
+            if definition.name not in ours:
+                definition.linkage = "internal"
 
     def _pass_builder(self, *, packs_scalars: bool = False) -> Any:
         """It serves for one run only. Vectorising and unrolling loops are the schedule's to ask for."""
