@@ -33,6 +33,8 @@ from forgeline_rules.toolset import Toolset
 if TYPE_CHECKING:
     from forgeline_rules.project import Project
 
+_LONGEST_TIMEOUT = 1_000_000
+
 
 class Found(NamedTuple):
     """What a pattern comes to: the targets that can be built, and why others cannot."""
@@ -55,6 +57,8 @@ class Session:
         self._lock = lock_project(project.root, project.console.say)
         self.project = project
         options, console = project.options, project.console
+        if options.step_timeout is not None and not 0 < options.step_timeout <= _LONGEST_TIMEOUT:
+            raise ForgelineError(f"--step-timeout takes a number of seconds above 0 and up to {_LONGEST_TIMEOUT}")
         cache = None
         if options.cache_dir and "://" in options.cache_dir:
             raise ForgelineError("--cache-dir takes a folder, not a URL; a network file system will do")
