@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+import forgeline as fl
 from forgeline.codegen.artifacts import Artifacts
 from forgeline.contract.target import Target
 from forgeline.ir import expr as e
@@ -23,6 +24,10 @@ def named(name, type_=None):
 
 def shifted(value, count):
     return e.binary(Op.SHR, value, count)
+
+
+def rounded(value, count):
+    return shifted(value, count) + (shifted(value, count - 1) & 1)
 
 
 def summed(value, group):
@@ -69,6 +74,14 @@ IDIOMS = {
     "rounding multiply high": (
         INT16,
         lambda a, b: named("saturating_cast", INT16)(shifted(i32(a) * i32(b) + 2**14, 15)),
+        "vpmulhrsw",
+        "sqrdmulh",
+    ),
+    "rounding shift": (INT16, lambda a, _: rounded(a, 3), "vpmulhrsw", "srshr"),
+    "unsigned rounding shift": (UINT16, lambda a, _: rounded(a, 5), "vpavgw", "urshr"),
+    "rounding shift of a product": (
+        INT16,
+        lambda a, b: named("saturating_cast", INT16)(rounded(i32(a) * i32(b), 15)),
         "vpmulhrsw",
         "sqrdmulh",
     ),
@@ -147,3 +160,33 @@ def test_the_gather_instruction_is_used_only_where_it_is_fast(features, gathers)
     arguments = [source("table", FLOAT32), source("at", INT32), result("out", FLOAT32)]
     module = module_of(arguments, s.Store("out", (lanes,), value), target=Target.parse(f"x86-64-linux-{features}"))
     assert ("vgatherdps" in Artifacts(module).host.assembly()) == gathers
+
+
+# The same, from the language through all the passes.
+WRITTEN = {
+    "widening_mul": (fl.UInt(8), fl.widening_mul, "vpmullw", "umull"),
+    "saturating_add": (fl.Int(16), fl.saturating_add, "vpaddsw", "sqadd"),
+    "saturated sum": (fl.UInt(8), lambda a, b: fl.u8_sat(fl.u16(a) + b), "vpaddusb", "uqadd"),
+    "saturated difference": (fl.UInt(8), lambda a, b: fl.u8_sat(fl.i16(a) - b), "vpsubusb", "uqsub"),
+    "average": (fl.UInt(8), lambda a, b: fl.u8((fl.u16(a) + b + 1) // 2), "vpavgb", "urhadd"),
+    "weighted sum": (fl.Int(16), lambda a, b: fl.i32(a) * 301 - fl.i32(b) * 77, "vpmaddwd", "sml[as]l"),
+    "mul_shift_right": (fl.Int(16), lambda a, b: fl.mul_shift_right(a, b, 16), "vpmulhw", "smull"),
+    "rounding_mul_shift_right": (
+        fl.Int(16),
+        lambda a, b: fl.rounding_mul_shift_right(a, b, 15),
+        "vpmulhrsw",
+        "sqrdmulh",
+    ),
+    "rounding narrow": (fl.Int(16), lambda a, _: fl.i8_sat(fl.rounding_shift_right(a, 3)), "vpmulhrsw", "sqrshrn"),
+}
+
+
+@pytest.mark.parametrize("name", WRITTEN)
+def test_an_idiom_survives_the_passes(name, tmp_path):
+    type_, idiom, *instructions = WRITTEN[name]
+    x, f, inputs = fl.Var("x"), fl.Func("f"), [fl.ImageParam(type_, 1, each) for each in "ab"]
+    f[x] = idiom(*(each[x] for each in inputs))
+    f.vectorize(x, LANES)
+    for target, instruction in zip((X86, ARM), instructions, strict=True):
+        f.compile_to_assembly(str(tmp_path / "f.s"), inputs, "f", fl.Target(str(target)))
+        assert re.search(rf"^\s+({instruction})", (tmp_path / "f.s").read_text(), re.MULTILINE), f"{target} lacks it"

@@ -56,18 +56,38 @@ def factors_or_itself(expr: Expr, first: Type, second: Type) -> tuple[Expr, Expr
     return factors(expr, first, second) or (None if alone is None else (alone, one))
 
 
+def _shift_right(expr: Expr) -> tuple[Expr, int]:
+    """The value and the count, which is 0 if it is no shift by a constant."""
+    known = constant_of(expr.args[1]) if expr.op in (Op.SHR, Op.DIV) and expr.type.is_integer else None
+    if known is None or known <= 0 or (expr.op is Op.DIV and known.bit_count() != 1):
+        return expr, 0
+    return expr.args[0], known % expr.type.bits if expr.op is Op.SHR else known.bit_length() - 1
+
+
+def rounding_shift(expr: Expr) -> tuple[Expr, int] | None:
+    """The v and n of (v >> n) + (v >> n - 1 & 1), which rounds to nearest and cannot overflow."""
+    for shifted, carry in (expr.args, expr.args[::-1]) if expr.op is Op.ADD else ():
+        value, count = _shift_right(shifted)
+        is_low_bit = carry.op in (Op.AND, Op.MOD) and constant_of(carry.args[1]) == (1 if carry.op is Op.AND else 2)
+        if (
+            count
+            and is_low_bit
+            and (_shift_right(carry.args[0]) if count > 1 else (carry.args[0], 0)) == (value, count - 1)
+        ):
+            return value, count
+    return None
+
+
 def rounded_q15_factors(expr: Expr) -> tuple[Expr, Expr] | None:
-    """The int16 a and b of a saturated (a * b + 2^14) >> 15."""
+    """The int16 a and b of a saturated a * b / 2^15, rounded to nearest."""
     value = saturated_value(expr) if expr.type.element is INT16 else None
-    if (
-        value is None
-        or len(value.args) != 2
-        or (value.op, constant_of(value.args[1])) not in ((Op.SHR, 15), (Op.DIV, 2**15))
-    ):
+    if value is None or value.type.kind != "int":
         return None
-    total = value.args[0]
-    is_rounded = total.op is Op.ADD and constant_of(total.args[1]) == 2**14
-    return factors(total.args[0], INT16, INT16) if is_rounded else None
+    total, count = _shift_right(value)
+    if count == 15 and total.op is Op.ADD and constant_of(total.args[1]) == 2**14:
+        return factors(total.args[0], INT16, INT16)
+    product, count = rounding_shift(value) or (value, 0)
+    return factors(product, INT16, INT16) if count == 15 else None
 
 
 def saturating_sum(expr: Expr) -> Expr | None:

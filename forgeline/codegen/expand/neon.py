@@ -9,7 +9,13 @@ from forgeline.codegen.machine import Machine
 from forgeline.ir.expr import Expr, Op, const
 from forgeline.ir.types import INT8, UINT8, Type
 
-_NAMES_ON_ARM32 = {"uhsub": "vhsubu", "shsub": "vhsubs", "sqrdmulh": "vqrdmulh"}
+_NAMES_ON_ARM32 = {
+    "uhsub": "vhsubu",
+    "shsub": "vhsubs",
+    "sqrdmulh": "vqrdmulh",
+    "urshl": "vrshiftu",
+    "srshl": "vrshifts",
+}
 
 
 def _lane_by_lane(name: str, machine: Machine, *args: Expr) -> Expr | None:
@@ -24,6 +30,12 @@ def _lane_by_lane(name: str, machine: Machine, *args: Expr) -> Expr | None:
 
 def _halving_sub(expr: Expr, machine: Machine) -> Expr | None:
     return _lane_by_lane("shsub" if expr.type.kind == "int" else "uhsub", machine, *expr.args)
+
+
+def _rounding_shift(expr: Expr, machine: Machine) -> Expr | None:
+    found = idioms.rounding_shift(expr)
+    name = "srshl" if expr.type.kind == "int" else "urshl"
+    return found and _lane_by_lane(name, machine, found[0], const(-found[1], expr.type))
 
 
 def _rounded_product(expr: Expr, machine: Machine) -> Expr | None:
@@ -62,6 +74,7 @@ def _sum_of_pairs(expr: Expr, machine: Machine) -> Expr | None:
 
 RULES: dict[Op | str, Rule] = {
     "halving_sub": _halving_sub,
+    Op.ADD: _rounding_shift,
     Op.REDUCE: lambda expr, machine: _dot_product(expr, machine) or _sum_of_pairs(expr, machine),
     Op.CAST: _rounded_product,
     "saturating_cast": _rounded_product,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from forgeline.codegen.expand import idioms
 from forgeline.codegen.expand.integers import saturate
-from forgeline.codegen.expand.terms import Rule, as_unsigned, in_pieces, narrowed, regrouped, xor
+from forgeline.codegen.expand.terms import Rule, apply, as_unsigned, in_pieces, narrowed, regrouped, shift_right, xor
 from forgeline.codegen.machine import Machine
 from forgeline.ir.expr import Expr, Op, bitcast, cast, const, constant_of, eq, select, shuffle
 from forgeline.ir.types import FLOAT32, INT8, INT16, INT32, UINT8, UINT64, Type
@@ -135,6 +135,16 @@ def _rounded_product(expr: Expr, machine: Machine) -> Expr | None:
     return wrapped and xor(wrapped, select(eq(wrapped, INT16.minimum), const(-1, expr.type), 0))
 
 
+def _rounding_shift(expr: Expr, machine: Machine) -> Expr | None:
+    found = idioms.rounding_shift(expr) if expr.type.bits <= 16 else None
+    if found is None:
+        return None
+    value, count = found
+    if expr.type.kind == "uint":
+        return apply("rounding_halving_add", shift_right(value, count - 1), const(0, expr.type))
+    return _PMULHRSW(machine, value, const(1 << 15 - count, expr.type)) if expr.type.bits == 16 else None
+
+
 def _extreme(expr: Expr, machine: Machine) -> Expr | None:
     """These instructions treat NaN just as the IR does, but LLVM misses them when an operand is 0."""
     if expr.type.element is not FLOAT32 or constant_of(expr.args[1]) != 0 or machine.has("avx512f"):
@@ -163,7 +173,7 @@ def _narrowed_float(expr: Expr, machine: Machine) -> Expr | None:
 
 
 RULES: dict[Op | str, Rule] = {
-    Op.ADD: _sum_of_products,
+    Op.ADD: lambda expr, machine: _rounding_shift(expr, machine) or _sum_of_products(expr, machine),
     Op.SUB: _sum_of_products,
     Op.REDUCE: _reduce,
     Op.MIN: _extreme,
