@@ -20,6 +20,7 @@ from typing import Literal, NamedTuple
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
 from forgeline.ir.expr import Expr, Op, bitcast, const, eq, node, var
+from forgeline.ir.outside import Outside
 from forgeline.ir.stmt import Block, Dim
 from forgeline.ir.types import BOOL, HANDLE, UINT64, Type
 
@@ -47,6 +48,19 @@ def descriptor_var(buffer: str) -> Expr:
     return var(f"{buffer}.buffer", HANDLE)
 
 
+def result_buffer(position: int) -> str:
+    """Where a function stores a result, or a stream one member of each of its items."""
+    return f".result.{position}"
+
+
+def state_buffer(field: str) -> str:
+    return f".state.{field}"
+
+
+# One int32 each: how many items a stream is asked for, and how many it has produced.
+CAPACITY_BUFFER, COUNT_BUFFER = ".capacity", ".count"
+
+
 @dataclass(frozen=True)
 class Constant:
     """Read-only data in the object, dense with dimension 0 innermost. Kernels may load from it too."""
@@ -60,6 +74,20 @@ class Constant:
     def dims(self) -> tuple[Dim, ...]:
         strides = itertools.accumulate([extent for _, extent in self.bounds], operator.mul, initial=1)
         return tuple(Dim(*map(const, (*bound, stride))) for bound, stride in zip(self.bounds, strides, strict=False))
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A function of scalars that the passes inline. A pure `Op.CALL` of `<name>.<i>` stands for its result i.
+
+    The body has no `Break`, `Continue` or `Return`, allocates only at its start, and stores to each `result_buffer`.
+    """
+
+    name: str
+    parameters: tuple[Expr, ...]  # Variables.
+    results: tuple[Type, ...]
+    body: Block
+    constants: tuple[Constant, ...] = ()
 
 
 class KernelBuffer(NamedTuple):
@@ -77,6 +105,12 @@ class Kernel:
     buffers: tuple[KernelBuffer, ...]
     body: Block
     threads: tuple[int, int, int] | None = None  # The block's shape, where it is constant.
+    # Only for a kernel that is among the module's `outside`: where each buffer goes among its parameters.
+    buffer_positions: tuple[int, ...] | None = None
+
+    @property
+    def is_outside(self) -> bool:
+        return self.buffer_positions is not None
 
 
 @dataclass(frozen=True)
@@ -94,3 +128,13 @@ class Module:
     constants: tuple[Constant, ...] = ()
     kernels: tuple[Kernel, ...] = ()
     is_flat: bool = False
+    outside: tuple[Outside, ...] = ()
+    identity: str = ""  # A digest of what it was made from. It and the tags are part of its internal symbols.
+    abi_tags: tuple[str, ...] = ()
+    routines: tuple[Routine, ...] = ()
+    # Each is called by its symbol, with its arguments and then the addresses of its results, and returns a status.
+    callees: tuple[tuple[str, Module], ...] = ()
+    is_scheduled: bool = True  # If not, nobody has chosen which loops to vectorise and unroll, so LLVM may.
+
+    def outside_named(self, name: str) -> Outside | None:
+        return next((each for each in self.outside if each.name == name), None)

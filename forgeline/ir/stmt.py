@@ -57,6 +57,8 @@ class Memory(enum.Enum):
     SHARED = "shared"  # The block's own, in a kernel.
     DEVICE = "device"  # Allocated by the host, and touched only by kernels.
     MIRRORED = "mirrored"  # Has a descriptor, host memory and device memory, kept in step by `Transfer`.
+    CALLER = "caller"  # Supplied by the caller: see `ir.module.result_buffer` and its neighbours.
+    KEPT = "kept"  # On the heap, from a stream's first item until it ends. The state's field of this name owns it.
 
 
 class Move(enum.Enum):
@@ -78,6 +80,8 @@ class Fault(enum.Enum):
     SPECIALIZE = "specialize"
     UNALIGNED = "unaligned"
     EXTERN = "extern"
+    ZERO_DIVISOR = "zero_divisor"
+    TOO_DEEP = "too_deep"
 
 
 @dataclass(frozen=True, slots=True)
@@ -219,7 +223,7 @@ class Assert(Stmt):
     condition: Expr
     fault: Fault
     message: Message
-    code: Expr | None = None  # An int32 to return in place of the fault's code.
+    code: Expr | None = None  # An int32 to return in place of the fault's code. With no message, it was reported.
     EXPRS = ("condition", "message", "code")
 
 

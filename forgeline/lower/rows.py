@@ -18,7 +18,7 @@ from typing import NamedTuple
 from forgeline.arith.affine import affine_of, constant_difference
 from forgeline.arith.intervals import without_hints
 from forgeline.arith.simplify import Simplifier
-from forgeline.ir.expr import IMPURE, ONE, ZERO, Expr, Op, all_of, const, eq, le, likely, lt, select, var
+from forgeline.ir.expr import FALSE, IMPURE, ONE, ZERO, Expr, Op, all_of, const, eq, le, likely, lt, select, var
 from forgeline.ir.stmt import Allocate, Block, For, Free, If, Let, LoopKind, Stage, Stmt, Store
 from forgeline.ir.visit import (
     all_exprs,
@@ -42,6 +42,7 @@ from forgeline.lower.widen import slope
 _REPEATABLE = (Let, Store, For, If, Stage, Allocate, Free)
 _SCALAR_WORK_PER_GATHER = 16  # With more arithmetic than this for each clamped load, the edge is better in vectors.
 _MATHS_WORK = 12
+_FEWEST_REALIGNED_VECTORS = 16  # Getting back into alignment costs one more.
 
 
 class Row(NamedTuple):
@@ -145,27 +146,32 @@ def row_loops(row: Row, outside: Position, simplify: Simplifier) -> Block:
         return elements.name in at.moving(hint.condition) or at.belongs_to(elements, hint)
 
     state = SteadyState(simplify, elements, outside.note(elements), wanted)
-    limits = state.limits
-    first, last = state.span()
-    start, stop, piece, step, lane = (
-        var(f"{elements.name}.{part}") for part in ("start", "stop", "piece", "step", "lane")
-    )
+    limits, (first, last) = state.limits, state.span()
+    start, stop = var(f"{elements.name}.start"), var(f"{elements.name}.stop")
+    is_realigned = bool(limits.lows) and period < width.data
+    vectors = _vectors(row, state.body, start, stop, period, is_realigned=is_realigned)
+    if period == 1 and not (limits.lows or limits.highs or limits.conditions):
+        return (If(row.has_work, (Let(start.data, first), Let(stop.data, last), *vectors)),)
     low, high = (first + period - 1) // period * period, last // period * period
-    is_all_steady = period == 1 and not (limits.lows or limits.highs or limits.conditions)
     is_wide = all_of([*limits.conditions, le(low + width, high)])
-    lets = [Let(start.data, first if is_all_steady else select(is_wide, low, elements.begin))]
-    lets += [Let(stop.data, last if is_all_steady else select(is_wide, high, elements.begin))]
+    lets = [Let(name.data, select(is_wide, end, elements.begin)) for name, end in ((start, low), (stop, high))]
+    return (
+        If(row.has_work, (*lets, *around(elements, vectors, start, stop, has_head=bool(limits.lows) or period > 1))),
+    )
 
-    # The pieces are the vector at the start, the aligned ones, and the vector at the stop.
-    aligned = (start + width - 1) // width
-    origin = select(eq(piece, 1), aligned * width, select(eq(piece, 0), start, stop - width))
-    is_ragged = select(eq(piece, 0), lt(start, aligned * width), lt(stop // width * width, stop)) & lt(start, stop)
-    count = select(eq(piece, 1), stop // width - aligned, select(is_ragged, ONE, ZERO))
-    position = var(f"{piece.data}.origin") * period + step * width + lane
-    vector = dataclasses.replace(row.lanes, name=lane.data, body=(Let(elements.name, position), *state.body))
-    run = (Let(f"{piece.data}.origin", origin // period), For(step.data, ZERO, count, (vector,)))
-    pieces = (1, 2) if period == width.data else (0 if limits.lows else 1, 3)
-    middle: Block = (For(piece.data, const(pieces[0]), const(pieces[1]), run),)
-    if not is_all_steady:
-        middle = around(elements, middle, start, stop, has_head=bool(limits.lows) or period > 1)
-    return (If(row.has_work, (*lets, *middle)),)
+
+def _vectors(row: Row, body: Block, start: Expr, stop: Expr, period: int, *, is_realigned: bool) -> Block:
+    """Cover a span in up to three pieces: a vector at its start, those that follow each other, and one at its stop."""
+    name, width = row.elements.name, row.lanes.end
+    piece, origin, step, lane = (var(f"{name}.{part}") for part in ("piece", "origin", "step", "lane"))
+    is_long = le(start + width * _FEWEST_REALIGNED_VECTORS, stop) if is_realigned else FALSE
+    first = select(is_long, (start + width - 1) // width * width, start)
+    whole = (stop - first) // width
+    is_needed = select(eq(piece, 0), lt(start, first), lt(first + whole * width, stop))
+    count = select(eq(piece, 1), whole, select(is_needed, ONE, ZERO))
+    position = Let(name, origin * period + step * width + lane)
+    run = (
+        Let(origin.data, select(eq(piece, 1), first, select(eq(piece, 0), start, stop - width)) // period),
+        For(step.data, ZERO, count, (dataclasses.replace(row.lanes, name=lane.data, body=(position, *body)),)),
+    )
+    return (For(piece.data, const(0 if is_realigned else 1), const(2 if period == width.data else 3), run),)

@@ -21,7 +21,7 @@ from forgeline.ir.visit import map_stmt, own_blocks, own_exprs, walk
 from forgeline.lower.gpu.nests import ON_GPU
 
 MOST_LANES = 1024
-MOST_UNROLLED_COPIES = 16_384
+MOST_UNROLLED_COPIES = 4096
 _NEED_CONSTANT_EXTENT = {LoopKind.VECTORIZED: "vectorize", LoopKind.UNROLLED: "unroll"}
 
 

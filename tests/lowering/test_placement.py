@@ -210,3 +210,24 @@ def test_inlining_that_explodes_is_refused(monkeypatch):
         stage = fl.lambda_func(x, stage[2 * x] + stage[2 * x + 1])
     with pytest.raises(fl.ForgelineError, match="expands more than 500 calls"):
         lowered(stage)
+
+
+@pytest.mark.parametrize(
+    ("count", "is_specialized", "message"),
+    [(200, False, "more than 128 loops"), (30, True, "limit of 4,096 loop nests")],
+)
+def test_a_nest_that_is_too_deep_or_too_large_is_refused_before_it_is_built(count, is_specialized, message):
+    stage = fl.lambda_func(x, x)
+    for _ in range(count):
+        inner, stage = stage, fl.lambda_func(x, stage[x] + 1)
+        inner.compute_at(stage, x)
+        if is_specialized:
+            stage.specialize(fl.Param(fl.Bool()))
+    with pytest.raises(fl.ForgelineError, match=message):
+        scheduled(stage)
+
+
+def test_splits_whose_product_overflows_are_refused():
+    f = fl.lambda_func(x, x).split(x, x, xi, 1 << 16).split(x, x, yi, 1 << 16)
+    with pytest.raises(fl.ForgelineError, match="would cover 4,294,967,296 points"):
+        scheduled(f)

@@ -11,6 +11,7 @@ from forgeline.lang.pipeline.lowering import tracing
 from forgeline.lang.pipeline.lowering.arguments import Arguments
 from forgeline.lang.pipeline.lowering.describe import describe
 from forgeline.lang.pipeline.lowering.graph import Graph
+from forgeline.lang.pipeline.lowering.limits import check_limits
 from forgeline.lang.pipeline.lowering.nest import NestBuilder
 from forgeline.lang.pipeline.lowering.storage import size_storage
 from forgeline.lang.pipeline.model import PipelineDef
@@ -23,6 +24,7 @@ def _simplifier(arguments: Arguments) -> Simplifier:
 
 
 def _loop_nest(graph: Graph, arguments: Arguments) -> Block:
+    check_limits(graph)
     return NestBuilder(graph, _simplifier(arguments)).build(arguments.output_boxes())
 
 

@@ -2,48 +2,51 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from forgeline.arith.affine import constant_difference
 from forgeline.ir.expr import Op
-from forgeline.ir.stmt import Atomic, Block, For, Stage, Store
-from forgeline.ir.visit import own_blocks
+from forgeline.ir.stmt import Atomic, Block, Critical, For, If, LoopKind, Stage, Stmt, Store
+from forgeline.ir.visit import map_stmts, own_blocks
 from forgeline.lang.pipeline.lowering.graph import Graph
 from forgeline.lang.pipeline.lowering.markers import Realize
 
+_STEP = "  "
+
 
 def describe(graph: Graph, nest: Block) -> str:
-    lines: list[str] = []
+    def is_once(loop: For) -> bool:
+        return constant_difference(loop.end, loop.begin) == 1 and loop.kind is LoopKind.SERIAL
 
-    def outline(block: Block, depth: int) -> None:
-        producing = None
-        for stmt in block:
-            if isinstance(stmt, Stage):
-                func = stmt.name.partition(".")[0]
+    def bare(stmt: Stmt) -> Stmt | Block:
+        """Conditions, and loops of one turn, are not shown."""
+        is_hidden = isinstance(stmt, If | Critical) or (isinstance(stmt, For) and is_once(stmt))
+        return tuple(inner for block in own_blocks(stmt) for inner in block) if is_hidden else stmt
+
+    return "".join(f"{line}\n" for line in _outline(graph, map_stmts(nest, bare), ""))
+
+
+def _outline(graph: Graph, block: Block, indent: str) -> Iterator[str]:
+    producing = None
+    for stmt in block:
+        func = stmt.name.partition(".")[0] if isinstance(stmt, Stage) else None
+        if producing not in (None, func) and isinstance(stmt, Stage | For | Store | Atomic):
+            yield f"{indent}consume {producing}:"
+            indent, producing = indent + _STEP, None
+        match stmt:
+            case Stage():
                 if func != producing:
-                    depth = consume(producing, depth)
-                    lines.append(f"{'  ' * depth}produce {func}:")
+                    yield f"{indent}produce {func}:"
                 producing = func
-                outline(stmt.body, depth + 1)
-                continue
-            if isinstance(stmt, For | Store | Atomic | Realize) or stmt.BLOCKS:
-                depth, producing = consume(producing, depth), None
-            indent = "  " * depth
-            if isinstance(stmt, Realize) and stmt.windows:
-                lines.append(f"{indent}store {stmt.func.name}:")
-                depth += 1
-            elif isinstance(stmt, Store | Atomic) and graph.funcs.get(graph.owners.get(stmt.buffer, "")):
-                func = graph.owners[stmt.buffer]
-                lines.extend([f"{indent}{func}(...) = ..."] * (stmt.buffer == graph.funcs[func].buffers[0]))
-            elif isinstance(stmt, For):
+                yield from _outline(graph, stmt.body, indent + _STEP)
+            case Realize() if stmt.windows:
+                yield f"{indent}store {stmt.func.name}:"
+                indent += _STEP
+            case Store() | Atomic() if name := graph.owners.get(stmt.buffer):
+                if stmt.buffer == graph.funcs[name].buffers[0]:
+                    yield f"{indent}{name}(...) = ..."
+            case For():
                 is_constant = stmt.begin.op is Op.CONST and stmt.end.op is Op.CONST
                 extent = f" in [{stmt.begin.data}, {stmt.end.data - 1}]" if is_constant else ""
-                lines.append(f"{indent}{stmt.kind.value} {stmt.name.split('.')[2]}{extent}:")
-            for inner in own_blocks(stmt):
-                outline(inner, depth + isinstance(stmt, For))
-
-    def consume(func: str | None, depth: int) -> int:
-        if func is None:
-            return depth
-        lines.append(f"{'  ' * depth}consume {func}:")
-        return depth + 1
-
-    outline(nest, 0)
-    return "".join(f"{line}\n" for line in lines)
+                yield f"{indent}{stmt.kind.value} {stmt.name.split('.')[2]}{extent}:"
+                yield from _outline(graph, stmt.body, indent + _STEP)

@@ -12,11 +12,13 @@ from dataclasses import dataclass, field
 
 from forgeline.arith.simplify import Simplifier
 from forgeline.contract.errors import ForgelineError
-from forgeline.ir.expr import ONE, ZERO, Expr, Op, likely, lt, maximum, minimum, promise, var
+from forgeline.ir.expr import ONE, ZERO, Expr, Op, constant_of, likely, lt, maximum, minimum, promise, var
 from forgeline.ir.stmt import Assert, Fault, Stmt
 from forgeline.ir.visit import substitute
 from forgeline.lang.pipeline.lowering.graph import Span, StageNode
 from forgeline.lang.pipeline.model import OUTERMOST, Fuse, Loop, Rename, Schedule, Split, Tail
+
+_LARGEST_TILE = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class _Variable:
     is_reduction: bool = False
     is_inner: bool = False  # Going past its end would land on points that another iteration covers.
     shifted_by: Expr | None = None  # The factor of a split that is shifted inwards, if this is its outer part.
+    step: int = 1  # How many points one of its turns stands for, where that is known.
 
 
 @dataclass
@@ -97,7 +100,14 @@ class _Planner:
         tail = self._tail(step, old, factor)
         count = self.simplify((old.extent + factor - 1) // factor)
         shifted_by = factor if tail is Tail.SHIFT_INWARDS else old.shifted_by
-        outer = self.add(step.outer, _Variable("", ZERO, count, old.is_reduction, old.is_inner, shifted_by))
+        covered = old.step * (constant_of(factor) or 1)
+        if covered > _LARGEST_TILE:
+            raise ForgelineError(
+                f"cannot split {self.stage.label}.{step.old}: with the splits before it, one turn would cover "
+                f"{covered:,} points, and the limit is {_LARGEST_TILE:,}.",
+                step.site,
+            )
+        outer = self.add(step.outer, _Variable("", ZERO, count, old.is_reduction, old.is_inner, shifted_by, covered))
         inner = self.add(step.inner, _Variable("", ZERO, factor, old.is_reduction, is_inner=True))
         offset = outer * factor + inner
         if tail is Tail.SHIFT_INWARDS:
