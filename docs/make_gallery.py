@@ -69,8 +69,9 @@ def pairs(whole: Array) -> Iterator[tuple[str, Array, Array]]:
 
 def main() -> None:
     sys.path.insert(0, str(ROOT))
-    for source in sorted((ROOT / "generators").glob("*/*.py")):
-        runpy.run_path(str(source))
+    for topic in ("blur", "camera", "denoise", "enhance", "features", "resample"):
+        for source in sorted((ROOT / "generators" / topic).glob("*.py")):
+            runpy.run_path(str(source))
     whole = np.array(Image.open(ROOT / "generators" / "demo" / "coffee.png")).transpose(2, 0, 1).copy()
     folder = ROOT / "docs" / "gallery"
     folder.mkdir(exist_ok=True)

@@ -6,7 +6,7 @@ import pytest
 
 import forgeline as fl
 from benchmarks import workloads
-from benchmarks.workloads import ROOT, WORKLOADS, Workload, largest_difference, pixels, same_size, scene
+from benchmarks.workloads import WORKLOADS, Workload, largest_difference, pixels, same_size, scene
 from forgeline.lang import registry
 from tests.apps import references
 
@@ -89,8 +89,8 @@ def test_the_cuda_schedule_matches_numpy_on_a_gpu(workload, reference):
         assert_matches(function, workload, reference, size)
 
 
-def test_every_generator_and_alias_in_the_library_has_a_reference():
+def test_every_pipeline_and_alias_in_these_folders_has_a_reference():
     with registry.fresh_job(()):
-        for source in sorted((ROOT / "generators").glob("*/*.py")):
+        for source in sorted({file for workload in WORKLOADS for file in workload.path.parent.glob("*.py")}):
             runpy.run_path(str(source))
         assert set(registry.entries()) == {workload.name for workload in REFERENCES | ALIASES}
