@@ -141,6 +141,7 @@ typedef struct fl_rt_kernel_t {
     /* With FL_RT_KERNEL_FAULTS the kernel has one more parameter after its values, which the runtime supplies: the
      * address of a uint32_t, to which it stores an error code (or 1) when it skips an access. */
     int32_t flags;
+    const char *label; /* its name in messages */
 } fl_rt_kernel_t;
 
 typedef struct fl_rt_image_t {

@@ -148,7 +148,9 @@ enum {
     FL_ERROR_SPLIT_FACTOR_NOT_POSITIVE = -46,
     FL_ERROR_OVERLAP = -100,
     FL_ERROR_DEVICE_FAULT = -101,
-    FL_ERROR_NO_VARIANT = -102
+    FL_ERROR_NO_VARIANT = -102,
+    FL_ERROR_ZERO_DIVISOR = -103,
+    FL_ERROR_TOO_DEEP = -104
 };
 
 /* The message of the last error that a call on this thread returned, or "". */
@@ -203,6 +205,11 @@ fl_buffer_t *fl_buffer_wrap_cuda(void *device_pointer, fl_type_t type, int dimen
 int fl_buffer_attach_cuda(fl_buffer_t *buffer, void *device_pointer);
 /* Copy a buffer to the GPU ahead of its first use. */
 int fl_buffer_copy_to_cuda(fl_buffer_t *buffer);
+
+/* The shape of a grid or a block, for the launcher of a kernel. Unused axes are 1. */
+typedef struct fl_dim3_t {
+    int32_t x, y, z;
+} fl_dim3_t;
 
 /* The stream (a CUstream or cudaStream_t) on which this thread's calls enqueue work. NULL is the default stream. */
 void fl_cuda_set_stream(void *stream);

@@ -44,6 +44,8 @@ class ErrorCode(IntEnum):
     OVERLAP = -100
     DEVICE_FAULT = -101
     NO_VARIANT = -102
+    ZERO_DIVISOR = -103
+    TOO_DEEP = -104
 
 
 class TraceEvent(IntEnum):

@@ -1,10 +1,18 @@
-"""The symbols that a compiled function exports: plain C names, or Itanium C++ names inside a namespace."""
+"""The symbols of a compiled function.
+
+Those that it exports are plain C names, or Itanium C++ names inside a namespace. The internal ones are always Itanium
+names, which tell a reader of a profile or a backtrace the types, the variant and the content:
+
+    blur[abi:avx2][abi:id_5f1c09d2](Buffer<float, 2>, int)
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from forgeline.contract.platforms import variant_name
 from forgeline.contract.signature import Argument, Signature
 from forgeline.contract.target import Target
 
@@ -24,6 +32,8 @@ _BUILTIN_CODES = {
     "float64": "d",
 }
 _LONG_CODES = {"int64": "l", "uint64": "m"}
+_INTERNAL_CODES = {**_BUILTIN_CODES, **_LONG_CODES, "float16": "Dh", "bfloat16": "8bfloat16", "handle": "Pv"}
+_IDENTITY_DIGITS = 8
 _BASE_36 = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 # A type is spelt from the outside in: ("P", "v") is a pointer to void.
@@ -52,6 +62,37 @@ def symbols(signature: Signature, name: str, namespace: str, target: Target) -> 
     if not namespace:
         return Symbols(*parameters)
     return Symbols(*(_mangle(namespace.split("::"), entry, types) for entry, types in parameters.items()))
+
+
+def body_symbol(signature: Signature, name: str, target: Target, identity: str, tags: Sequence[str] = ()) -> str:
+    """The code behind the exported functions. `identity` is a digest of the function's definition."""
+    codes = [
+        f"6BufferI{_INTERNAL_CODES[each.type]}Li{each.dimensions}EE" if each.is_buffer else _INTERNAL_CODES[each.type]
+        for each in signature.arguments
+    ]
+    return _internal([name], [*tags, variant_name(target)], identity, codes)
+
+
+def task_symbol(name: str, loop: str, target: Target, identity: str, tags: Sequence[str] = ()) -> str:
+    """One turn of a parallel loop, which takes its index and its closure."""
+    return _internal([name, loop], [*tags, variant_name(target)], identity, ["i", "Pv"])
+
+
+def kernel_symbol(path: Sequence[str], parameters: Sequence[Argument], identity: str, tags: Sequence[str] = ()) -> str:
+    """A GPU kernel, to which each buffer is a pointer."""
+    qualifiers = {"scalar": "", "input": "PK", "output": "P", "inout": "P"}
+    return _internal(path, tags, identity, [qualifiers[each.role] + _INTERNAL_CODES[each.type] for each in parameters])
+
+
+def _internal(path: Sequence[str], tags: Sequence[str], identity: str, codes: Sequence[str]) -> str:
+    """No C++ compiler has to arrive at the same name, so a repeated type is simply spelt again."""
+    all_tags = [*tags, f"id_{identity[:_IDENTITY_DIGITS]}"] if identity else tags
+    name = "".join(map(_identifier, path)) + "".join(f"B{_identifier(tag)}" for tag in all_tags)
+    return f"_Z{f'N{name}E' if len(path) > 1 else name}{''.join(codes) or 'v'}"
+
+
+def _identifier(text: str) -> str:
+    return _source_name(re.sub(r"[^\w$]|^(?=\d)|^$", "_", text, flags=re.ASCII))
 
 
 def _parameter_type(argument: Argument, target: Target) -> _Type:

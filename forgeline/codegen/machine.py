@@ -8,9 +8,7 @@ from functools import cache
 from typing import Literal
 
 from forgeline.contract.errors import ForgelineError
-from forgeline.contract.target import Target
-
-OLDEST_GPU = 75
+from forgeline.contract.target import OLDEST_GPU, Target
 
 Family = Literal["x86", "arm32", "arm64", "riscv", "wasm", "gpu"]
 
@@ -140,8 +138,3 @@ def cpu_machine(target: Target) -> Machine:
 def gpu_machine(target: Target) -> Machine:
     """One PTX of a low version serves every architecture: the assembler fits it to each."""
     return Machine(target, "gpu", "nvptx64-nvidia-cuda", f"sm_{OLDEST_GPU}", ("ptx70",))
-
-
-def gpu_archs(target: Target) -> list[int]:
-    """The architectures that get a cubin."""
-    return sorted({max(arch, OLDEST_GPU) for arch in target.cuda_archs})

@@ -52,6 +52,11 @@ def split_function(function: str) -> tuple[str, str]:
     return namespace, name
 
 
+def exported_names(name: str) -> list[str]:
+    """The function, and the companions that every compiled function has."""
+    return [name + ending for ending in ("", "_argv", "_metadata", "_variant", "_set_variant")]
+
+
 def variant_symbol(namespace: str, name: str, target: Target) -> str:
     """The symbol of one variant of a function that picks among several at run time."""
     return "_".join([*filter(None, namespace.split("::")), name, "", variant_name(target)])

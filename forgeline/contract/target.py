@@ -17,6 +17,8 @@ _FIELD_OF = {
     **dict.fromkeys(vocabulary.SYSTEMS, "system"),
 }
 
+OLDEST_GPU = 75  # That NVIDIA's toolkit compiles for.
+
 
 @dataclass(frozen=True)
 class Target:
@@ -123,6 +125,11 @@ class Target:
         if self.has("avx512"):
             return 64
         return 32 if self.has("avx") else self.vector_bytes
+
+    @property
+    def cubin_archs(self) -> list[int]:
+        """The architectures that get machine code."""
+        return sorted({max(arch, OLDEST_GPU) for arch in self.cuda_archs})
 
     @property
     def cuda_archs(self) -> tuple[int, ...]:

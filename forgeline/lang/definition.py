@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.reads import text_digest
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
+from forgeline.ir.outside import Outside
+from forgeline.lang.outside.declared import Provider, always, declarations
 from forgeline.lang.records import Reader, Writer
 
 if TYPE_CHECKING:
@@ -27,25 +31,51 @@ class Body(Protocol):
     def lower(self, name: str, target: Target) -> Module: ...
 
 
+class _Written(NamedTuple):
+    text: str
+    sites: str
+    outside: tuple[Outside, ...]
+
+
 @dataclass(frozen=True)
 class Definition:
     body: Body
     target: Target
     params: Mapping[str, object] = field(default_factory=dict, compare=False)  # Their effect is in the body.
+    # What the body's calls may name. Only those that it does name are compiled, and written with it.
+    declared: Mapping[str, Provider] = field(default_factory=declarations, compare=False, repr=False)
 
     @property
     def signature(self) -> Signature:
         return self.body.signature
 
     def lower(self, name: str) -> Module:
-        return self.body.lower(name, self.target)
+        module = self.body.lower(name, self.target)
+        return replace(module, outside=(*module.outside, *self.outside), identity=self.identity)
+
+    @property
+    def identity(self) -> str:
+        """A digest of the canonical text."""
+        return text_digest(self._written.text)
+
+    @property
+    def outside(self) -> tuple[Outside, ...]:
+        """The functions of other compilers that it calls."""
+        return self._written.outside
 
     def dumps(self) -> tuple[str, str]:
         """The canonical text, and the source positions that go with it."""
+        return self._written.text, self._written.sites
+
+    @cached_property
+    def _written(self) -> _Written:
         writer = Writer()
         body = writer.write(self.body)
+        outside = tuple(self.declared[name](self.target) for name in sorted(writer.called & self.declared.keys()))
         document = {"format": _FORMAT, "target": str(self.target), "exprs": writer.table, "body": body}
-        return json.dumps(document, separators=(",", ":")) + "\n", json.dumps(writer.sites) + "\n"
+        if outside:
+            document["outside"] = writer.write(outside)
+        return _Written(json.dumps(document, separators=(",", ":")) + "\n", json.dumps(writer.sites) + "\n", outside)
 
     @staticmethod
     def loads(text: str, sites: str = "") -> Definition:
@@ -53,9 +83,11 @@ class Definition:
             document = json.loads(text)
             if document["format"] != _FORMAT:
                 raise ValueError(f"its format is {document['format']!r}, not {_FORMAT!r}")
-            body = Reader(document["exprs"], json.loads(sites or "[]")).read(document["body"])
+            reader = Reader(document["exprs"], json.loads(sites or "[]"))
+            body = reader.read(document["body"])
+            declared = {each.name: always(each) for each in reader.read(document.get("outside", []))}
             if not hasattr(body, "signature"):
                 raise ValueError("it describes no function")
-            return Definition(body, Target.parse(document["target"]))
-        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+            return Definition(body, Target.parse(document["target"]), declared=declared)
+        except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError) as error:
             raise ForgelineError(f"the definition is damaged, or from another version of Forgeline: {error}") from None

@@ -139,6 +139,7 @@ from forgeline.lang.functions.target_queries import (
     target_os_is,
 )
 from forgeline.lang.hook import main
+from forgeline.lang.outside.calls import extern, numba_function
 from forgeline.lang.pipeline import boundary_conditions as BoundaryConditions
 from forgeline.lang.pipeline.adjoints import Derivative, propagate_adjoints
 from forgeline.lang.pipeline.calls import FuncRef, FuncTupleElementRef
@@ -191,6 +192,7 @@ __all__ = [  # noqa: RUF022
     "asinh", "atan", "atan2", "atanh", "bf16", "cast", "ceil", "clamp", "compile_standalone_runtime", "concat_bits",
     "cos", "cosh", "count_leading_zeros", "count_trailing_zeros", "create_callable_from_generator", "data_path",
     "deserialize_parameters", "deserialize_pipeline", "div_round_to_zero", "erf", "evaluate", "evaluate_may_gpu", "exp",
+    "extern", "numba_function",
     "extract_bits", "f16", "f32", "f64", "fast_cos", "fast_exp", "fast_inverse", "fast_inverse_sqrt", "fast_log",
     "fast_pow", "fast_sin", "floor", "fract", "funcs", "gather", "generator", "get_host_target",
     "get_jit_target_from_environment", "get_target_from_environment", "halving_add", "halving_sub",

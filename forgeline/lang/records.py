@@ -41,6 +41,11 @@ class Writer:
             ir.Expr: lambda expr: {"expr": self._row(expr)},
         }
 
+    @property
+    def called(self) -> set[str]:
+        """The functions that the expressions written so far call."""
+        return {expr.data[0] for expr in self._rows if expr.op is ir.Op.CALL}
+
     def write(self, value: Any) -> Any:
         if value is None or isinstance(value, int | str):
             return value

@@ -41,8 +41,19 @@ class Callable:
 def jit(definition: Definition, name: str) -> Callable:
     """Compile for the definition's target, which this machine must be able to run."""
     check_runs_here(definition.target)
+    _check_externs(definition, name)
     compiled = compile_definition(definition, name, symbol=_SYMBOL)["object"]
     return load_object(compiled, definition.signature, _SYMBOL, definition.target)
+
+
+def _check_externs(definition: Definition, name: str) -> None:
+    for callee in definition.outside:
+        if callee.is_raw and callee.name not in runtime_symbols() and not hasattr(ctypes.CDLL(None), callee.name):
+            raise ForgelineError(
+                f"{name} calls the C function {callee.name}, which this process does not have; "
+                "load its library first, with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)",
+                callee.site,
+            )
 
 
 def load_object(compiled: bytes, signature: Signature, symbol: str, target: Target) -> Callable:

@@ -122,7 +122,7 @@ static int check_limit(const session_t *session, const char *kernel, double valu
 static int check_limits(const session_t *session, const fl_rt_kernel_t *kernel, const launch_t *launch) {
     const double threads = (double)launch->block[0] * launch->block[1] * launch->block[2];
     const int most_shared = session->context->most_shared_bytes;
-    const char *name = kernel->name;
+    const char *name = kernel->label;
     int status = check_limit(session, name, threads, CU_BLOCK_THREADS, "threads in a block");
     if (!status) status = check_limit(session, name, launch->block[2], CU_BLOCK_DEPTH, "threads in a block's z");
     if (!status) status = check_limit(session, name, launch->grid[1], CU_GRID_HEIGHT, "blocks in y");

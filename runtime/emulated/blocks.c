@@ -98,7 +98,7 @@ static int fail_divergence(const gpu_thread_t *waiting, const gpu_thread_t *othe
     const int32_t *block = waiting->self.block;
     snprintf(launch_failure, sizeof launch_failure,
              "divergent barrier in block (%d, %d, %d) of kernel %.80s: thread %d waits at a barrier, but thread %d %s",
-             block[0], block[1], block[2], machine.grid->kernel->name, (int)(waiting - machine.threads),
+             block[0], block[1], block[2], machine.grid->kernel->label, (int)(waiting - machine.threads),
              (int)(other - machine.threads), DOINGS[other->state]);
     return CU_ERROR_LAUNCH_FAILED;
 }

@@ -17,11 +17,12 @@ from forgeline.contract.errors import ForgelineError, Site, blame, suggestion
 from forgeline.contract.resources import runtime_dir
 from forgeline_rules.build import take_over
 from forgeline_rules.context import HOST, platform_folder
-from forgeline_rules.kinds.c_steps import add_runtime, check_distinct_functions, generated_targets
+from forgeline_rules.kinds.c_steps import add_runtime, generated_targets
 from forgeline_rules.kinds.cc import CC_BINARY, CC_LIBRARY, CC_SHARED_LIBRARY
 from forgeline_rules.kinds.extension import PY_EXTENSION
 from forgeline_rules.kinds.generator import GENERATOR_LIBRARIES, GENERATOR_LIBRARY
 from forgeline_rules.kinds.genrule import GENRULE
+from forgeline_rules.kinds.link_checks import check_distinct_functions
 from forgeline_rules.kinds.numba import NUMBA_LIBRARY
 from forgeline_rules.kinds.package import PACKAGE
 from forgeline_rules.kinds.testing import CC_TEST, PY_TEST

@@ -42,7 +42,10 @@ def entry_name(module: Module, position: int) -> str:
         return kernel.name
     parameters = [
         *(Argument(scalar.data, "scalar", scalar.type.name) for scalar in kernel.scalars),
-        *(Argument(name, "output" if is_written else "input", type_.name) for name, type_, is_written in kernel.buffers),
+        *(
+            Argument(name, "output" if is_written else "input", type_.name)
+            for name, type_, is_written in kernel.buffers
+        ),
     ]
     return kernel_symbol([module.name, f"k{position}_{kernel.name}"], parameters, module.identity, module.abi_tags)
 

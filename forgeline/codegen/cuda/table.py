@@ -10,16 +10,18 @@ from forgeline.codegen.cuda.toolkit import assemble
 from forgeline.codegen.emit.program import Program
 from forgeline.codegen.llvm.syntax import NULL, Value, i32
 from forgeline.codegen.llvm.unit import struct
-from forgeline.codegen.machine import OLDEST_GPU, gpu_archs
+from forgeline.contract.target import OLDEST_GPU
 
 _IMAGE_ALIGNMENT = 16
 
 
 def _images(program: Program, ptx: str) -> list[Value]:
     unit, module = program.unit, program.module
-    archs = gpu_archs(module.target)
+    archs = module.target.cubin_archs
     launched = [kernel.name for kernel in module.kernels if kernel.is_outside]
-    linked = [each for each in module.outside if each.name in launched or re.search(rf"\.extern .*\b{each.name}\b", ptx)]
+    linked = [
+        each for each in module.outside if each.name in launched or re.search(rf"\.extern .*\b{each.name}\b", ptx)
+    ]
     cubins = assemble(ptx, archs, module.name, linked)
     images = [(cubin, arch, False) for cubin, arch in zip(cubins, archs, strict=True)]
     if not linked:  # NVVM's PTX is of a version that only the newest drivers read.

@@ -57,7 +57,8 @@ def _assemble(linker: Any, ptx: bytes, arch: int, name: str, outside: Sequence[O
         linker.add_data(handle, linker.InputType.PTX, ptx, len(ptx), "kernels.ptx")
         for each in objects:
             data = each.data.rstrip(b"\0") + b"\0" if each.kind == "ptx" else each.data
-            linker.add_data(handle, linker.InputType[each.kind.upper()], data, len(data), f"outside.{each.kind}")
+            kind = getattr(linker.InputType, each.kind.upper())
+            linker.add_data(handle, kind, data, len(data), f"outside.{each.kind}")
         linker.complete(handle)
         cubin = bytearray(linker.get_linked_cubin_size(handle))
         linker.get_linked_cubin(handle, cubin)

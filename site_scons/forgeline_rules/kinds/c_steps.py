@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
-from forgeline.contract import outputs, runtime_files, toolchain
-from forgeline.contract.errors import ForgelineError
+from forgeline.contract import runtime_files, toolchain
 from forgeline.contract.jobs import Result
 from forgeline.contract.platforms import Platform
 from forgeline.contract.resources import runtime_dir
@@ -15,14 +15,31 @@ from forgeline_rules.actions import RunTool
 from forgeline_rules.context import Context, platform_folder
 from forgeline_rules.engine.steps import Graph, Owner, Setting, Step
 from forgeline_rules.kinds.c_compile import CompileC
-from forgeline_rules.model import Function, Library, link_order
+from forgeline_rules.kinds.link_checks import LinkChecks, check_distinct_functions, missing_externs
+from forgeline_rules.model import Library, link_order
+
+_PACKAGED_LIBRARIES = "../lib"  # where a `Package` puts shared libraries, as seen from its bin/ and lib/
 
 
 class _Link(RunTool):
+    def __init__(
+        self, platform: Platform, tool: Sequence[str], argv: Sequence[str], checks: Callable[[], LinkChecks]
+    ) -> None:
+        super().__init__(platform, tool, argv)
+        self._checks = checks
+
     def run(self, step: Step, setting: Setting) -> Result:
+        checks = self._checks()
+        if duplicates := checks.duplicates():
+            return Result(error=f"{step.owner.site}: {duplicates[0]}")
         if note := toolchain.first_link_note(self.platform):
             setting.say(f"note: {note}")
-        return super().run(step, setting)
+        unsupplied = checks.unsupplied()
+        # Otherwise a shared library would link, and fail only when it is loaded.
+        is_lenient = self.platform.target.os in ("linux", "android") and "executable" not in step.outputs
+        result = self._run_with(step, setting, ["-Wl,--no-undefined"] if unsupplied and is_lenient else [])
+        missing = missing_externs(unsupplied, result.log, step.owner.label) if result.error else []
+        return Result(error="\n".join(missing)) if missing else result
 
 
 def libc_suffix(declared: Platform, used: Platform) -> str:
@@ -80,20 +97,6 @@ def add_runtime(graph: Graph, declared: Platform, platform: Platform, parts: Seq
     return archive
 
 
-def check_distinct_functions(libraries: Iterable[Library]) -> None:
-    """A linker would take the first archive's function without a word."""
-    makers: dict[tuple[str, str], tuple[Library, Function]] = {}
-    for library in libraries:
-        for function in library.functions:
-            for name in outputs.exported_names(function.name):
-                other, its_function = makers.setdefault((function.namespace, name), (library, function))
-                if its_function is not function:
-                    raise ForgelineError(
-                        f"{other.label} and {library.label} both define the function '{name}'; "
-                        "give one of them a function_name or a namespace"
-                    )
-
-
 def add_link(
     context: Context,
     platform: Platform,
@@ -124,17 +127,22 @@ def add_link(
     whole = [*static, *([] if shared else runtime)] if product == "shared_library" else []
     output = context.output(toolchain.file_name(platform, product, context.name))
     cxx = cxx or any(library.cxx for library in libraries)
+    folders = [os.path.relpath(os.path.dirname(path), context.folder) for path in shared]
     argv = toolchain.link_command(
         platform,
         product,
         [path for path in inputs if path not in whole],
         output,
         whole_archives=whole,
-        library_folders=list(dict.fromkeys(os.path.relpath(os.path.dirname(path), context.folder) for path in shared)),
+        library_folders=list(dict.fromkeys([*folders, _PACKAGED_LIBRARIES])) if shared else [],
         cxx=cxx,
         linkopts=[*linkopts, *(option for library in libraries for option in library.linkopts)],
     )
-    action = _Link(platform, platform.cxx if cxx else platform.cc, argv)
+    c_files = dict.fromkeys(objects, context.rule.label)
+    for library in libraries:
+        if not library.functions:
+            c_files |= dict.fromkeys(library.plain_binaries if is_plain else library.binaries, library.label)
+    action = _Link(platform, platform.cxx if cxx else platform.cc, argv, partial(LinkChecks, libraries, c_files))
     # Not cached: a link also reads the system's libraries, which no digest here covers.
     context.analysis.graph.add(Step("link", context.owner, action, {product: output}, inputs, action.facts()))
     return output

@@ -16,11 +16,14 @@ from forgeline_rules import attributes
 from forgeline_rules.actions import scons_line
 from forgeline_rules.context import Context, platform_folder
 from forgeline_rules.engine.steps import Setting, Step
-from forgeline_rules.kinds.c_steps import add_runtime, check_distinct_functions, generated_targets
+from forgeline_rules.kinds.c_steps import add_runtime, generated_targets
 from forgeline_rules.kinds.extension import PY_EXTENSION
+from forgeline_rules.kinds.link_checks import check_distinct_functions
 from forgeline_rules.model import Kind, Provided, link_order
 
 # `contract.package` is imported only where it is used: with tarfile and zipfile, it would slow every build's start.
+
+_SHARED = (".so", ".dylib", ".dll")
 
 
 class _Folder(NamedTuple):
@@ -101,6 +104,8 @@ def _add_folder(context: Context, deps: Sequence[Provided]) -> list[str]:
     binaries = [
         path for library in link_order(roots) if library.shared or library in linked for path in library.binaries
     ]
+    # A program finds these in lib/, but Windows looks only beside it.
+    loaded = [path for dep in deps if not dep.library for path in dep.needed_to_run if path.endswith(_SHARED)]
     headers = {path.removeprefix(built): path for library in link_order(roots) for path in library.headers}
     headers[runtime_files.PUBLIC_HEADER] = str(runtime_dir() / runtime_files.PUBLIC_HEADER)
     others = {
@@ -109,6 +114,7 @@ def _add_folder(context: Context, deps: Sequence[Provided]) -> list[str]:
         for path in dep.files
         if path not in binaries and path not in headers.values()
     }
+    others |= {f"{'bin' if path.endswith('.dll') else 'lib'}/{os.path.basename(path)}": path for path in loaded}
     libraries = {path.removeprefix(built): path for path in binaries}
     cxx = any(library.cxx for library in linked)
     action = _Folder(context.name, context.get("version"), platform, libraries, runtime, headers, others, cxx)

@@ -1,0 +1,1 @@
+"""Code that Forgeline does not compile itself: C functions, and functions and kernels written for numba-cuda."""
