@@ -18,7 +18,24 @@ from typing import NamedTuple
 from forgeline.arith.affine import affine_of, constant_difference
 from forgeline.arith.intervals import without_hints
 from forgeline.arith.simplify import Simplifier
-from forgeline.ir.expr import FALSE, IMPURE, ONE, ZERO, Expr, Op, all_of, const, eq, le, likely, lt, select, var
+from forgeline.ir.expr import (
+    FALSE,
+    IMPURE,
+    ONE,
+    ZERO,
+    Expr,
+    Op,
+    all_of,
+    const,
+    eq,
+    le,
+    likely,
+    lt,
+    maximum,
+    minimum,
+    select,
+    var,
+)
 from forgeline.ir.stmt import Allocate, Block, For, Free, If, Let, LoopKind, Stage, Stmt, Store
 from forgeline.ir.visit import (
     all_exprs,
@@ -42,6 +59,7 @@ from forgeline.lower.widen import slope
 _REPEATABLE = (Let, Store, For, If, Stage, Allocate, Free)
 _SCALAR_WORK_PER_GATHER = 16  # With more arithmetic than this for each clamped load, the edge is better in vectors.
 _MATHS_WORK = 12
+_LIGHT_WORK = 48
 _FEWEST_REALIGNED_VECTORS = 16  # Getting back into alignment costs one more.
 
 
@@ -119,13 +137,15 @@ def _can_repeat(body: Block) -> bool:
     return is_plain and buffers_read(body).isdisjoint((buffers_written(body) - own) | {IMPURE})
 
 
+def _work(body: Block) -> int:
+    """Roughly how many operations on data there are."""
+    return sum(_MATHS_WORK if expr.op is Op.INTRINSIC else 1 for expr in postorder(all_exprs(body), lambda e: e.reads))
+
+
 def _is_heavy(body: Block, name: str) -> bool:
-    data = postorder(all_exprs(body), lambda expr: expr.reads)
-    gathers = sum(
-        expr.op is Op.LOAD and any(name in at.free and at.has(Op.LIKELY) for at in expr.args) for expr in data
-    )
-    work = sum(_MATHS_WORK if expr.op is Op.INTRINSIC else 1 for expr in data)
-    return gathers > 0 and work > (gathers + 2) * _SCALAR_WORK_PER_GATHER
+    loads = find(all_exprs(body), Op.LOAD)
+    gathers = sum(any(name in index.free and index.has(Op.LIKELY) for index in load.args) for load in loads)
+    return gathers > 0 and _work(body) > (gathers + 2) * _SCALAR_WORK_PER_GATHER
 
 
 def _period(row: Row, simplify: Simplifier) -> int:
@@ -148,30 +168,61 @@ def row_loops(row: Row, outside: Position, simplify: Simplifier) -> Block:
     state = SteadyState(simplify, elements, outside.note(elements), wanted)
     limits, (first, last) = state.limits, state.span()
     start, stop = var(f"{elements.name}.start"), var(f"{elements.name}.stop")
-    is_realigned = bool(limits.lows) and period < width.data
-    vectors = _vectors(row, state.body, start, stop, period, is_realigned=is_realigned)
+    is_long = le(start + width * _FEWEST_REALIGNED_VECTORS, stop) if limits.lows and period < width.data else FALSE
+    is_light = _work(state.body) <= _LIGHT_WORK and not any(_is_serial(stmt) for stmt in walk(state.body))
+    vectors = (_in_pieces if is_light else _in_one_loop)(_Span(row, state.body, start, stop, period, is_long))
     if period == 1 and not (limits.lows or limits.highs or limits.conditions):
         return (If(row.has_work, (Let(start.data, first), Let(stop.data, last), *vectors)),)
     low, high = (first + period - 1) // period * period, last // period * period
     is_wide = all_of([*limits.conditions, le(low + width, high)])
     lets = [Let(name.data, select(is_wide, end, elements.begin)) for name, end in ((start, low), (stop, high))]
-    return (
-        If(row.has_work, (*lets, *around(elements, vectors, start, stop, has_head=bool(limits.lows) or period > 1))),
-    )
+    edges = around(elements, (), start, stop, has_head=bool(limits.lows) or period > 1)
+    return (If(row.has_work, (*lets, *vectors, If(lt(stop - start, elements.end - elements.begin), edges))),)
 
 
-def _vectors(row: Row, body: Block, start: Expr, stop: Expr, period: int, *, is_realigned: bool) -> Block:
-    """Cover a span in up to three pieces: a vector at its start, those that follow each other, and one at its stop."""
-    name, width = row.elements.name, row.lanes.end
-    piece, origin, step, lane = (var(f"{name}.{part}") for part in ("piece", "origin", "step", "lane"))
-    is_long = le(start + width * _FEWEST_REALIGNED_VECTORS, stop) if is_realigned else FALSE
-    first = select(is_long, (start + width - 1) // width * width, start)
+def _is_serial(stmt: Stmt) -> bool:
+    return isinstance(stmt, For) and stmt.kind is LoopKind.SERIAL
+
+
+class _Span(NamedTuple):
+    """Elements to cover with vectors: none, or at least one vector's worth. Both ends are multiples of `period`."""
+
+    row: Row
+    body: Block
+    start: Expr
+    stop: Expr
+    period: int
+    is_realigned: Expr
+
+    def variable(self, name: str) -> Expr:
+        return var(f"{self.row.elements.name}.{name}")
+
+    def vector_at(self, position: Expr) -> For:
+        lane = self.variable("lane")
+        body = (Let(self.row.elements.name, position + lane), *self.body)
+        return dataclasses.replace(self.row.lanes, name=lane.data, body=body)
+
+
+def _in_one_loop(span: _Span) -> Block:
+    """Each vector is clamped into the span, which costs little for each row and something for each vector."""
+    width, step, origin = span.row.lanes.end, span.variable("step"), span.variable("origin")
+    first = select(span.is_realigned, span.start // width * width, span.start)
+    position = minimum(first + step * width, span.stop - width)
+    position = position if span.is_realigned is FALSE else maximum(position, span.start)
+    body = (Let(origin.data, position // span.period), span.vector_at(origin * span.period))
+    return (For(step.data, ZERO, (span.stop - first + width - 1) // width, body),)
+
+
+def _in_pieces(span: _Span) -> Block:
+    """A vector at the start, those that follow each other, and one at the stop: the tightest inner loop."""
+    width, start, stop = span.row.lanes.end, span.start, span.stop
+    piece, origin, step = map(span.variable, ("piece", "origin", "step"))
+    first = select(span.is_realigned, (start + width - 1) // width * width, start)
     whole = (stop - first) // width
     is_needed = select(eq(piece, 0), lt(start, first), lt(first + whole * width, stop))
     count = select(eq(piece, 1), whole, select(is_needed, ONE, ZERO))
-    position = Let(name, origin * period + step * width + lane)
     run = (
-        Let(origin.data, select(eq(piece, 1), first, select(eq(piece, 0), start, stop - width)) // period),
-        For(step.data, ZERO, count, (dataclasses.replace(row.lanes, name=lane.data, body=(position, *body)),)),
+        Let(origin.data, select(eq(piece, 1), first, select(eq(piece, 0), start, stop - width)) // span.period),
+        For(step.data, ZERO, count, (span.vector_at(origin * span.period + step * width),)),
     )
-    return (For(piece.data, const(0 if is_realigned else 1), const(2 if period == width.data else 3), run),)
+    return (For(piece.data, const(int(span.is_realigned is FALSE)), const(2 if span.period == width.data else 3), run),)
