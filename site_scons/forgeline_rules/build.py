@@ -15,6 +15,7 @@ from typing import Any
 import SCons.Node.Alias
 import SCons.Script
 import SCons.Script.Main
+import SCons.Taskmaster
 
 from forgeline.contract.errors import ForgelineError
 from forgeline_rules import junit
@@ -61,6 +62,19 @@ def take_over(project: Project) -> None:
         return [project.top]
 
     SCons.Script.Main._build_targets = analyse_and_build
+    _report_only_real_cycles()
+
+
+def _report_only_real_cycles() -> None:
+    """Under -k, SCons leaves a node waiting if its input failed before it was visited, and calls that a cycle."""
+    report_cycles = SCons.Taskmaster.Taskmaster.cleanup
+
+    def cleanup(taskmaster: Any) -> None:
+        waiting = taskmaster.pending_children
+        taskmaster.pending_children = {node for node in waiting if SCons.Taskmaster.find_cycle([node], set())}
+        report_cycles(taskmaster)
+
+    SCons.Taskmaster.Taskmaster.cleanup = cleanup
 
 
 def _build(

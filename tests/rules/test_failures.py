@@ -124,3 +124,19 @@ def test_two_builds_in_one_folder_wait_for_each_other(project):
     assert second.stdout.readline().startswith("Waiting for another build")
     project.write({"go": ""})
     assert finish(first).ran("generate") == ["//:g"] and not finish(second).steps
+
+
+def test_keep_going_past_a_failure_that_is_reached_twice_reports_no_cycle(project):
+    project.write({"a.c": "", "main.c": "int main(void) { return 0; }"}).rules("""
+        env.Genrule(name="broken", outs=["broken.h"], cmd="false")
+        env.CcLibrary(name="first", srcs=["a.c", ":broken"])
+        env.CcLibrary(name="second", srcs=["a.c", ":broken"])
+        env.CcBinary(name="demo", srcs=["main.c"], deps=[":second"])
+        Default("//:first", "//:second", "//:demo")
+    """)
+    assert "cycle" not in project.refusal("-k", "-j1")
+
+
+def test_a_cycle_among_the_projects_own_targets_is_still_reported(project):
+    project.rules('env.Command("a", "b", "touch $TARGET")\nenv.Command("b", "a", "touch $TARGET")')
+    assert "a -> b -> a" in project.scons("a", status=2).err
