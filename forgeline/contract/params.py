@@ -9,7 +9,7 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from forgeline.contract.catalog import Catalog
 from forgeline.contract.errors import ForgelineError, Site, blame
@@ -20,6 +20,15 @@ from forgeline.contract.toml_file import KeyPath, TomlFile, read_toml
 
 COMMAND_LINE = Site("--param")
 _SELECTED = "target"
+
+
+@runtime_checkable
+class _Type(Protocol):
+    """The language's `Type`, which this layer cannot import. Its text names it."""
+
+    def bits(self) -> int: ...
+
+    def lanes(self) -> int: ...
 
 
 class Setting(NamedTuple):
@@ -145,9 +154,10 @@ def _leaves(table: Mapping[str, object], prefix: KeyPath = ()) -> Iterator[tuple
 def _plain(key: str, value: object, site: Site) -> object:
     if isinstance(value, list | tuple):
         return [_plain(key, item, site) for item in value]
-    if not isinstance(value, str | int | float):
-        raise ForgelineError(
-            f"'{key}' is a {type(value).__name__}; a param is a number, a boolean, a quoted string or a list of them",
-            site,
-        )
-    return value
+    if isinstance(value, str | int | float):
+        return value
+    if isinstance(value, _Type):
+        return str(value)
+    raise ForgelineError(
+        f"'{key}' is a {type(value).__name__}; a param is a number, a boolean, a quoted string or a list of them", site
+    )

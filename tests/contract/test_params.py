@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+import forgeline as fl
 from forgeline.contract import params
 from forgeline.contract.catalog import Catalog
 from forgeline.contract.errors import ForgelineError, Site
@@ -157,3 +158,9 @@ def test_a_command_line_value_is_text_unless_it_is_an_array(text, value):
 def test_a_malformed_or_repeated_override_is_refused(arguments):
     with pytest.raises(ForgelineError, match="--param"):
         params.parse_overrides(arguments)
+
+
+def test_a_rules_params_may_hold_types():
+    given = {"input.type": fl.UInt(16), "output.type": [fl.Bool(), fl.BFloat(16)]}
+    settings = params.rule_settings(given, Site("SConscript", 3))
+    assert [setting.value for setting in settings.values()] == ["uint16", ["bool", "bfloat16"]]
