@@ -137,13 +137,20 @@ class Context:
             for reference in self.get(name):
                 paths = self.paths_of(name, reference)
                 for path in paths:
-                    table.setdefault(path, [path])
-                    table.setdefault(os.path.basename(path), [path])
+                    for spelling in self._spellings(name, path):
+                        table.setdefault(spelling, [path])
                 target = reference.target
                 label = target if isinstance(target, Label) else Label(self.package, reference.written)
                 short = [f":{label.name}", label.name] if label.package == self.package else []
                 table.update(dict.fromkeys([reference.written, str(label), *short], paths))
         return table
+
+    def _spellings(self, name: str, path: str) -> list[str]:
+        """A file goes by its path, its name and its label. A built one also goes by the path it has as a source."""
+        plain = path.removeprefix(platform_folder(self._platform_of(name)) + os.sep)
+        label = Label(*os.path.split(plain))
+        short = [f":{label.name}"] if label.package == self.package else []
+        return [path, plain, label.name, str(label), *short]
 
     def paths_of(self, name: str, reference: Reference) -> Sequence[str]:
         target = reference.target

@@ -21,7 +21,7 @@ from forgeline_rules.engine.steps import STATE_FOLDER, Owner, Step
 from forgeline_rules.kinds.generator import GENERATOR_LIBRARY, GENERATOR_TIMEOUT, import_folders
 from forgeline_rules.labels import Label, check_name
 from forgeline_rules.model import Rule
-from forgeline_rules.selection import leaves
+from forgeline_rules.selection import always_holds, leaves
 
 
 class _Source(NamedTuple):
@@ -85,9 +85,7 @@ def _sources(analysis: Analysis, group: Rule) -> list[_Source]:
 
 
 def _declare_members(analysis: Analysis, group: Rule, sources: Sequence[_Source], *, is_complete: bool) -> None:
-    include, exclude = (
-        [str(pattern) for pattern in leaves(group.attributes.get(key))] for key in ("include", "exclude")
-    )
+    include, exclude = group.attributes.get("include"), group.attributes.get("exclude")
     found = [
         (name, unset, source)
         for source in sources
@@ -96,7 +94,7 @@ def _declare_members(analysis: Analysis, group: Rule, sources: Sequence[_Source]
     shared = {name: value for name, value in group.attributes.items() if name in GENERATOR_LIBRARY.attributes}
     members: dict[str, _Source] = {}
     for name, unset, source in found:
-        if (include and not _matches(name, include)) or _matches(name, exclude):
+        if _is_left_out_everywhere(name, include, exclude):
             continue
         label = Label(group.label.package, check_name(name))
         if other := analysis.registry.get(label):
@@ -109,12 +107,14 @@ def _declare_members(analysis: Analysis, group: Rule, sources: Sequence[_Source]
             **shared,
             "srcs": [source.item],
             "_group_srcs": group.attributes["srcs"],
+            "_group_include": include,
+            "_group_exclude": exclude,
             "_left_to_aliases": unset,
         }
         analysis.registry.add(Rule(GENERATOR_LIBRARY, label, attributes, group.site))
         members[name] = source
     names = [name for name, _, _ in found]
-    for pattern in include if is_complete else ():
+    for pattern in map(str, leaves(include)) if is_complete else ():
         if not any(fnmatchcase(name, pattern) for name in names):
             raise ForgelineError(
                 f"include names '{pattern}', which no file in srcs registers{suggestion(pattern, names)}"
@@ -124,5 +124,11 @@ def _declare_members(analysis: Analysis, group: Rule, sources: Sequence[_Source]
     analysis.registry.packages[group.label.package][group.label.name] = completed
 
 
-def _matches(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+def _is_left_out_everywhere(name: str, include: object, exclude: object) -> bool:
+    """A name that only some platforms leave out is declared, and does not suit those."""
+
+    def matches(pattern: object) -> bool:
+        return fnmatchcase(name, str(pattern))
+
+    is_never_included = always_holds(include, bool) and not any(map(matches, leaves(include)))
+    return is_never_included or always_holds(exclude, matches)

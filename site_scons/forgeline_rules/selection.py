@@ -83,5 +83,17 @@ def leaves(value: object) -> Iterator[object]:
             yield value
 
 
+def always_holds(value: object, test: Callable[[object], bool]) -> bool:
+    """Whether, whatever each `select()` picks, some item passes the test."""
+    match value:
+        case Select():
+            return all(always_holds(option, test) for option in value.options.values())
+        case Sum():
+            return always_holds(list(value.parts), test)
+        case list():
+            return any(always_holds(item, test) for item in value)
+    return value is not None and test(value)
+
+
 def has_select(value: object) -> bool:
     return isinstance(value, Configurable) or (isinstance(value, list) and any(map(has_select, value)))

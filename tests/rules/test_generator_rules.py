@@ -260,3 +260,26 @@ def test_one_graph_builds_and_tests_for_the_host_and_another_cpu(project, shared
     """)
     assert "Tests: 2 passed." in project.scons("test", "--platforms=host,linux-aarch64", shared_cache).out
     assert "64 " in (project / "build/linux-aarch64/check.xml").read_text()
+
+
+def test_include_and_exclude_may_differ_by_platform(project):
+    project.write({f"{name}.py": source(name) for name in "abc"}).rules("""
+        env.GeneratorLibraries(
+            srcs=Glob("*.py"),
+            include=select({"wasm": ["a", "b"], "default": []}),
+            exclude=select({"wasm": ["b"], "default": ["a"]}),
+        )
+    """)
+    run = project.scons("-n", "--platforms=host,wasm32-wasi")
+    assert run.ran("archive") == ["//:a [wasm32-wasi]", "//:b", "//:c"]
+    assert "the select() in exclude names //:a" in project.refusal("//:a")
+
+
+def test_a_generated_file_is_found_by_its_own_label_or_path(project):
+    spellings = [":number", "n.txt", ":n.txt", "//fx:n.txt", "fx/n.txt"]
+    project.write({"fx/a.py": source("a", body=f"print(set(map(fl.data_path, {spellings})))")})
+    rules = """
+        env.Genrule(name="number", outs=["n.txt"], cmd="echo 1 > $@")
+        env.GeneratorLibrary(name="a", srcs=["a.py"], data=[":number"])
+    """
+    assert "{'build/host/fx/n.txt'}" in project.rules("", fx=rules).scons().out

@@ -11,6 +11,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from forgeline.contract import outputs, params
@@ -35,9 +36,20 @@ def import_folders(context: Context, sources: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*(os.path.dirname(source) or os.curdir for source in sources), context.package or "."]))
 
 
-def _analyse(context: Context) -> Provided:
-    if "_group_srcs" in context.rule.attributes and context.get("srcs")[0] not in context.get("_group_srcs"):
+def _check_membership(context: Context) -> None:
+    """A `GeneratorLibraries` declares the libraries of all platforms; its `select()`s say which this one has."""
+    if context.get("srcs")[0] not in context.get("_group_srcs"):
         context.unsuitable(f"the select() in srcs leaves out the file of {context.rule.label}")
+    include, exclude = context.get("_group_include"), context.get("_group_exclude")
+    if include and not any(fnmatchcase(context.name, pattern) for pattern in include):
+        context.unsuitable(f"the select() in include leaves out {context.rule.label}")
+    if any(fnmatchcase(context.name, pattern) for pattern in exclude):
+        context.unsuitable(f"the select() in exclude names {context.rule.label}")
+
+
+def _analyse(context: Context) -> Provided:
+    if "_group_srcs" in context.rule.attributes:
+        _check_membership(context)
     qualified = "::".join(filter(None, [context.get("namespace"), context.get("function_name") or context.name]))
     namespace, name = outputs.split_function(qualified)
     function = Function(name, namespace, _evaluate(context))
@@ -206,6 +218,8 @@ GENERATOR_LIBRARY = Kind(
         "generator": attributes.TEXT,
         "function_name": attributes.TEXT,
         "_group_srcs": attributes.FILES,  # the srcs of the `GeneratorLibraries` that declared it
+        "_group_include": attributes.TEXTS,
+        "_group_exclude": attributes.TEXTS,
         "_left_to_aliases": attributes.TEXTS,  # params with no default, in a generator that may be only a template
     },
     _analyse,
