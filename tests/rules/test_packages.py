@@ -76,3 +76,21 @@ def test_the_folder_is_up_to_date_until_something_in_it_changes(packaged, shared
     packaged.write({"build/host/fx/kit/include/stray.h": ""})
     assert packaged.scons("//fx:kit", shared_cache).ran("package") == ["//fx:kit"]
     assert not (packaged / "build/host/fx/kit/include/stray.h").exists()
+
+
+def test_a_packaged_program_runs_with_its_shared_libraries_away_from_the_build(project, tmp_path):
+    project.write(
+        {
+            "deep/base/one.c": "int one(void) { return 1; }",
+            "fx/two.c": "int one(void); int two(void) { return 2 * one(); }",
+            "main.c": "int two(void); int main(void) { return two(); }",
+        }
+    )
+    packages = {
+        "deep/base": 'env.CcSharedLibrary(name="one", srcs=["one.c"])',
+        "fx": 'env.CcSharedLibrary(name="two", srcs=["two.c"], deps=["//deep/base:one"])',
+    }
+    rules = 'env.CcBinary(name="demo", srcs=["main.c"], deps=["//fx:two"])\nenv.Package(name="kit", deps=[":demo"])'
+    project.rules(rules, **packages).scons("//:kit")
+    shutil.move(project / "build/host/kit", tmp_path / "kit")
+    project.run(tmp_path / "kit/bin/demo", status=2)

@@ -72,3 +72,18 @@ def test_tests_run_through_the_platforms_runner_and_are_skipped_without_it(suite
     run = suite.scons("test", "//c:check", "--platforms=wrapped,absent")
     assert (suite / "ran.txt").read_text() == "build/wrapped/c/check\n"
     assert "SKIPPED  //c:check [absent]" in run.out and "no-such-emulator" in run.out
+
+
+def test_a_script_is_rerun_when_a_file_that_it_opened_changes_and_fails_with_its_own_frames(project):
+    project.write({"check.py": "assert open('answer.txt').read() == 'yes'", "answer.txt": "yes"})
+    project.rules('env.PyTest(name="check", srcs=["check.py"])').scons("test")
+    assert not project.scons("test").steps
+    message = project.write({"answer.txt": "no"}).refusal("test")
+    assert 'File "check.py", line 1' in message and "runpy" not in message
+
+
+def test_a_built_module_is_imported_from_a_package_that_has_an_init_file(project):
+    project.write({"fx/__init__.py": "", "check.py": "from fx import made\nassert made.N == 1"})
+    made = 'env.Genrule(name="module", outs=["made.py"], cmd="echo N = 1 > $@")'
+    run = project.rules('env.PyTest(name="check", srcs=["check.py"], deps=["//fx:module"])', fx=made).scons("test")
+    assert "1 passed" in run.out

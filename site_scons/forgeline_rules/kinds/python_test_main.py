@@ -1,6 +1,6 @@
 """The program that runs a `PyTest`: with pytest if its files define tests and no main block, and else as a script.
 
-It is run by path, not imported, and afterwards lists the user's modules that the test imported.
+It is run by path, not imported, and afterwards lists the user's files that the test imported or read.
 """
 
 from __future__ import annotations
@@ -12,7 +12,11 @@ import json
 import os
 import runpy
 import sys
+import traceback
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from typing import Any
 
 
 def _statements(source: str) -> list[ast.stmt]:
@@ -31,13 +35,24 @@ def _has_main_block(source: str) -> bool:
     return any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in _statements(source))
 
 
+def _run_script(script: str, arguments: list[str]) -> int:
+    sys.argv = [script, *arguments]
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except Exception as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != script:
+            frames = frames.tb_next
+        traceback.print_exception(error.with_traceback(frames))
+        return 1
+    return 0
+
+
 def _run(name: str, sources: list[str], arguments: list[str]) -> int:
     main = next((source for source in sources if Path(source).stem == name), sources[0])
     tests = [source for source in sources if _defines_tests(source)]
     if not tests or (_has_main_block(main) and tests == [main]):
-        sys.argv = [main, *arguments]
-        runpy.run_path(main, run_name="__main__")
-        return 0
+        return _run_script(main, arguments)
     if importlib.util.find_spec("pytest") is None:
         sys.exit(f"{tests[0]} defines tests and has no main block, so it needs pytest; run: pip install pytest")
     report = os.environ.get("XML_OUTPUT_FILE")
@@ -45,9 +60,36 @@ def _run(name: str, sources: list[str], arguments: list[str]) -> int:
     return int(importlib.import_module("pytest").main([*options, *tests, *arguments]))
 
 
-def _write_imports(root: str, listing: str) -> None:
+class _BuiltModules:
+    """Finds `package.extension` in the build folder, even where an `__init__.py` ties the package to its sources."""
+
+    def __init__(self, root: str, built: str) -> None:
+        self._root = root
+        self._built = built
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        folders = [os.path.join(self._built, os.path.relpath(folder, self._root)) for folder in path or ()]
+        return PathFinder.find_spec(name, folders)
+
+
+def _watch_opened_files(root: str) -> set[str]:
+    """Returns a set that gathers the project's files as they are opened for reading."""
+    opened: set[str] = set()
+    ignored = ("__pycache__", ".forgeline")
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int) and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            path = os.path.abspath(os.fsdecode(arguments[0]))
+            if path.startswith(root + os.sep) and not any(part in ignored for part in path.split(os.sep)):
+                opened.add(path)
+
+    sys.addaudithook(audit)
+    return opened
+
+
+def _write_reads(root: str, opened: set[str], listing: str) -> None:
     files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    paths = {os.path.normpath(os.path.join(root, file)) for file in files if isinstance(file, str)}
+    paths = {os.path.normpath(os.path.join(root, file)) for file in files if isinstance(file, str)} | opened
     users = [path for path in paths if not path.startswith((sys.prefix + os.sep, sys.base_prefix + os.sep + "lib"))]
     Path(listing).write_text(json.dumps(sorted(path.removeprefix(root + os.sep) for path in users)))
 
@@ -56,11 +98,13 @@ def _main() -> int:
     plan, root = json.loads(sys.argv[1]), os.getcwd()
     sys.path[:0] = map(os.path.abspath, plan["folders"])
     sys.path.append(plan["fallback"])
+    sys.meta_path.append(_BuiltModules(root, os.path.abspath(plan["built"])))
+    opened = _watch_opened_files(root)
     try:
         return _run(plan["name"], plan["sources"], sys.argv[2:])
     finally:
         if listing := os.environ.get("FL_TEST_IMPORTS"):
-            _write_imports(root, listing)
+            _write_reads(root, opened, listing)
 
 
 if __name__ == "__main__":

@@ -103,6 +103,7 @@ def _analyse_python(context: Context) -> Provided:
         os.curdir,
     ]
     plan = {"name": context.name, "sources": sources, "folders": list(dict.fromkeys(folders))}
+    plan["built"] = platform_folder(context.platform)
     # Last, so that a test can import `forgeline` from wherever the build did.
     plan["fallback"] = os.path.dirname(compiler_folder())
     inputs = list(dict.fromkeys([*context.needed_to_run("srcs", "data"), *built]))
