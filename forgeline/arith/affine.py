@@ -13,6 +13,8 @@ from forgeline.ir.expr import Expr, Op, const, node
 from forgeline.ir.types import Type
 
 Terms = dict[Expr, int]
+# In Python 3.11, looking a member up in its enum takes longer than the rest of these hot lines.
+_CONST, _VAR, _ADD, _SUB, _MUL = Op.CONST, Op.VAR, Op.ADD, Op.SUB, Op.MUL
 
 
 class Affine:
@@ -84,17 +86,17 @@ def sum_in_order(terms: list[tuple[Expr, int]], constant: int, type_: Type) -> E
         total = _add_term(total, atom, coefficient)
     if total is None:
         return const(constant, type_)
-    return node(Op.ADD if constant > 0 else Op.SUB, type_, (total, const(abs(constant), type_))) if constant else total
+    return node(_ADD if constant > 0 else _SUB, type_, (total, const(abs(constant), type_))) if constant else total
 
 
 def _add_term(total: Expr | None, atom: Expr, coefficient: int) -> Expr:
     factor = coefficient if total is None else abs(coefficient)
-    term = atom if factor == 1 else node(Op.MUL, atom.type, (atom, const(factor, atom.type)))
-    return term if total is None else node(Op.ADD if coefficient > 0 else Op.SUB, atom.type, (total, term))
+    term = atom if factor == 1 else node(_MUL, atom.type, (atom, const(factor, atom.type)))
+    return term if total is None else node(_ADD if coefficient > 0 else _SUB, atom.type, (total, term))
 
 
 def atom_order(atom: Expr) -> tuple[str, int]:
-    return (atom.data if atom.op is Op.VAR else "~"), atom.key
+    return (atom.data if atom.op is _VAR else "~"), atom.key
 
 
 def is_scalar_index(expr: Expr) -> bool:
@@ -107,13 +109,13 @@ def affine_of(expr: Expr) -> Affine:
     if cached is not None:
         return cached
     op, args = expr.op, expr.args
-    if op is Op.CONST:
+    if op is _CONST:
         result = Affine({}, expr.data)
-    elif op is Op.ADD or op is Op.SUB:
-        result = affine_of(args[0]).plus(affine_of(args[1]), 1 if op is Op.ADD else -1)
-    elif op is Op.MUL and args[1].op is Op.CONST:
+    elif op is _ADD or op is _SUB:
+        result = affine_of(args[0]).plus(affine_of(args[1]), 1 if op is _ADD else -1)
+    elif op is _MUL and args[1].op is _CONST:
         result = affine_of(args[0]).times(args[1].data)
-    elif op is Op.MUL and args[0].op is Op.CONST:
+    elif op is _MUL and args[0].op is _CONST:
         result = affine_of(args[1]).times(args[0].data)
     else:
         return Affine({expr: 1})  # Caching this would tie the node to itself.

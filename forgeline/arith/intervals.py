@@ -62,11 +62,11 @@ def _hull(values: list[Expr]) -> Interval:
     return Interval(functools.reduce(minimum, values), functools.reduce(maximum, values))
 
 
-def without_hints(expr: Expr, *hints: Op) -> Expr:
-    mask = sum(1 << op for op in hints)
+def without_hints(expr: Expr, hint: Op, other: Op | None = None) -> Expr:
+    mask = 1 << hint | 1 << (other or hint)
     if not expr.ops & mask:
         return expr
-    return rewrite(expr, lambda e: e.args[0] if e.op in hints else e, lambda e: e.ops & mask)
+    return rewrite(expr, lambda e: e.args[0] if 1 << e.op & mask else e, lambda e: e.ops & mask)
 
 
 class Bounds:

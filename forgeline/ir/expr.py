@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 import struct
+import threading
 import weakref
 import zlib
 from collections.abc import Iterable, Sequence
@@ -72,7 +73,24 @@ ACCESSES = LOADS | {Op.ADDRESS}
 IMPURE = "<impure>"  # Stands in `reads` when evaluating an expression has an effect.
 
 _NOTHING: frozenset[str] = frozenset()
-_interned: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
+_NAMING = ACCESSES | {Op.VAR, Op.CALL, Op.DESCRIPTOR, Op.PRINT, Op.REQUIRE}  # These add to `free` or `reads`.
+
+
+class _Entry(weakref.ref["Expr"]):
+    """With `_forget`, what a WeakValueDictionary does, in half the time."""
+
+    __slots__ = ("identity",)
+    identity: object
+
+
+_interned: dict[object, _Entry] = {}
+_interning = threading.RLock()
+
+
+def _forget(entry: _Entry, table: dict[object, _Entry] = _interned, lock: threading.RLock = _interning) -> None:
+    with lock:  # The defaults outlive the module's globals when the interpreter shuts down.
+        if table.get(entry.identity) is entry:
+            del table[entry.identity]
 
 
 class Expr:
@@ -147,19 +165,30 @@ def _data_key(data: object) -> int:
 
 
 def node(op: Op, type_: Type, args: tuple[Expr, ...] = (), data: object = None) -> Expr:
+    """The compiler spends a quarter of its time here."""
     plain = data
-    if isinstance(data, float):
-        plain = _data_key(data)  # By its bits, since 0.0 == -0.0 and nan != nan.
-    elif isinstance(data, str):
-        plain = str.__str__(data)  # The table must keep nothing alive, and a name may point at its owner.
+    if data is not None:
+        if isinstance(data, str):
+            plain = str.__str__(data)  # The table must keep nothing alive, and a name may point at its owner.
+        elif isinstance(data, float):
+            plain = _data_key(data)  # By its bits, since 0.0 == -0.0 and nan != nan.
     identity = (op, type_, plain, *map(id, args))
-    found = _interned.get(identity)
-    if found is not None:
+    entry = _interned.get(identity)
+    if entry is not None and (found := entry()) is not None:
         return found
-    self = Expr()
-    self.op, self.type, self.args, self.data, self.affine = op, type_, args, data, None
+    self = _new_node(op, type_, args, data)
+    entry = _Entry(self, _forget)
+    entry.identity = identity
+    with _interning:
+        if (rival := _interned.get(identity)) is not None and (found := rival()) is not None:
+            return found
+        _interned[identity] = entry
+    return self
+
+
+def _new_node(op: Op, type_: Type, args: tuple[Expr, ...], data: Any) -> Expr:
     free = reads = _NOTHING
-    ops, depth, key = 1 << op, 0, hash((op, type_.key, _data_key(data)))
+    ops, depth, key = 1 << op, 0, hash((op, type_.key, 0 if data is None else _data_key(data)))
     for arg in args:
         if not arg.free <= free:
             free = arg.free if free <= arg.free else free | arg.free
@@ -169,14 +198,17 @@ def node(op: Op, type_: Type, args: tuple[Expr, ...] = (), data: object = None) 
         key = hash((key, arg.key))
         if arg.depth > depth:
             depth = arg.depth
-    if op is Op.VAR:
-        free = frozenset((self.data,))
-    elif op in ACCESSES:
-        reads = reads | {self.data}
-    elif op in (Op.DESCRIPTOR, Op.PRINT, Op.REQUIRE) or (op is Op.CALL and not self.data[1]):
-        reads = reads | {IMPURE}
+    if op in _NAMING:
+        if op in ACCESSES:
+            reads = reads | {data}
+        elif op is Op.VAR:
+            free = frozenset((data,))
+        elif op is not Op.CALL or not data[1]:
+            reads = reads | {IMPURE}
+    self = Expr()
+    self.op, self.type, self.args, self.data, self.affine = op, type_, args, data, None
     self.free, self.reads, self.ops, self.depth, self.key = free, reads, ops, depth + 1, key
-    return _interned.setdefault(identity, self)
+    return self
 
 
 def const(value: Number, type_: Type = INT32) -> Expr:

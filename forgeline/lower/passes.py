@@ -22,6 +22,7 @@ from forgeline.lower.gpu.uniform import hoist_uniform_values
 from forgeline.lower.lanes import unnest_vector_loops, widen_allocations
 from forgeline.lower.memory import choose_host_memory, free_early
 from forgeline.lower.partition import partition_loops
+from forgeline.lower.routines import inline_routines
 from forgeline.lower.simplify import simplify_block, without_dead_lets
 from forgeline.lower.strides import densify_accesses
 from forgeline.lower.tiles import expand_tile_products
@@ -52,6 +53,7 @@ PASSES: tuple[tuple[str, Pass], ...] = (
     ("unnest vector loops", _on_host(unnest_vector_loops)),
     ("version kernel interiors", version_interiors),
     ("partition loops", _on_host(partition_loops)),
+    ("inline routines", inline_routines),
     ("flatten accesses", flatten_accesses),
     ("expand tile products", _on_host(expand_tile_products)),
     ("unroll", _on_host(functools.partial(simplify_block, unroll=True))),
@@ -81,4 +83,5 @@ def run_passes(module: Module, observer: Observer | None = None) -> Module:
             module = run(module)
             if observer is not None:
                 observer(name, module, time.perf_counter() - start)
-    return module
+    callees = tuple((symbol, run_passes(callee)) for symbol, callee in module.callees)
+    return dataclasses.replace(module, callees=callees)

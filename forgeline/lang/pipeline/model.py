@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from forgeline.contract.errors import Site
 from forgeline.contract.signature import Signature
 from forgeline.ir.expr import Expr
-from forgeline.ir.module import Constant
+from forgeline.ir.module import Constant, Routine
 from forgeline.ir.stmt import LoopKind, Memory, Message, Partition
 from forgeline.ir.types import Type
 
@@ -226,3 +226,4 @@ class PipelineDef:
     constants: tuple[Constant, ...] = ()
     requirements: tuple[Requirement, ...] = ()
     is_traced: bool = False
+    routines: tuple[Routine, ...] = ()

@@ -35,7 +35,7 @@ def lower_pipeline(pipeline: PipelineDef, name: str, target: Target) -> Module:
         opening, closing = tracing.pipeline_events(graph, name)
         nest = graph.settings.reads() + _loop_nest(graph, arguments) + graph.settings.touches()
         body = size_storage(graph, nest, _simplifier(arguments), lambda boxes: arguments.checks(boxes) + opening)
-    return Module(name, target, pipeline.signature, body + closing, pipeline.constants)
+    return Module(name, target, pipeline.signature, body + closing, pipeline.constants, routines=pipeline.routines)
 
 
 def describe_loop_nest(pipeline: PipelineDef, target: Target) -> str:
