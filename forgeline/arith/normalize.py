@@ -38,6 +38,10 @@ def product(a: Affine, b: Affine, type_: Type) -> Affine:
     return Affine({factors[0] * factors[1]: j * k}).plus(a, b.constant).plus(Affine(b.terms), a.constant)
 
 
+def _multiples(form: Affine, step: int) -> tuple[Affine, Affine]:
+    return form.split(lambda _, coefficient: coefficient % step == 0)
+
+
 def _only_quotient(form: Affine, divisor: int, facts: Facts) -> int | None:
     low, high = facts.affine_range(form)
     return int(low // divisor) if low != -INF and high != INF and low // divisor == high // divisor else None
@@ -45,14 +49,14 @@ def _only_quotient(form: Affine, divisor: int, facts: Facts) -> int | None:
 
 def quotient(form: Affine, divisor: int, type_: Type, facts: Facts) -> Affine:
     """`form // divisor`, for a positive divisor."""
-    whole, rest = form.split(lambda _, k: k % divisor == 0)
+    whole, rest = _multiples(form, divisor)
     whole = whole.floor_divided(divisor)
     if (only := _only_quotient(rest, divisor, facts)) is not None:
         return whole.offset(only)
     if (common := math.gcd(rest.gcd, divisor)) > 1:
         return whole.plus(quotient(rest.floor_divided(common), divisor // common, type_, facts))
     for common in sorted({math.gcd(k, divisor) for k in rest.terms.values()} - {1}, reverse=True):
-        coarse, fine = rest.split(lambda _, k, step=common: k % step == 0)  # type: ignore[misc]
+        coarse, fine = _multiples(rest, common)
         if (only := _only_quotient(fine, common, facts)) is not None:
             return whole.plus(quotient(coarse.floor_divided(common).offset(only), divisor // common, type_, facts))
     inner, coefficient = rest.lone_term or (None, 0)
@@ -69,7 +73,7 @@ def quotient(form: Affine, divisor: int, type_: Type, facts: Facts) -> Affine:
 
 def remainder(form: Affine, divisor: int, type_: Type, facts: Facts) -> Affine:
     """`form % divisor`, for a positive divisor."""
-    rest = form.split(lambda _, k: k % divisor == 0)[1]
+    rest = _multiples(form, divisor)[1]
     modulus, known = facts.affine_alignment(rest)
     if modulus % divisor == 0:
         return Affine({}, known % divisor)

@@ -5,6 +5,8 @@ for r: atomic hist[inp[r]] = old + 1      ->      for r: hist[inp[r]] = hist[inp
 
 from __future__ import annotations
 
+import functools
+
 from forgeline.arith.affine import affine_of
 from forgeline.ir.expr import Expr, load, var
 from forgeline.ir.stmt import Allocate, Atomic, Block, Critical, For, LoopKind, Stmt, Store
@@ -29,7 +31,7 @@ def relax_atomics(block: Block, loops: tuple[For, ...] = (), depths: dict[str, i
             result += stmt.body
             continue
         inner = (*loops, stmt) if isinstance(stmt, For) and stmt.kind not in _IN_ORDER else loops
-        result.append(map_stmt(stmt, None, lambda body, inner=inner: relax_atomics(body, inner, depths)))  # type: ignore[misc]
+        result.append(map_stmt(stmt, None, functools.partial(relax_atomics, loops=inner, depths=depths)))
     return tuple(result)
 
 

@@ -11,6 +11,7 @@ from forgeline.ir.expr import TRUE, Expr, Op, le, var
 from forgeline.ir.stmt import Block, For, Let, LoopKind, Partition, Stmt
 from forgeline.ir.visit import own_blocks, own_exprs, postorder, walk
 from forgeline.lower.gpu.nests import ON_GPU, has_threads
+from forgeline.lower.scoped import ScopedRewriter
 
 PARTITIONABLE = (LoopKind.SERIAL, LoopKind.PARALLEL)
 _CARRY_A_TAG = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.CAST, Op.MIN, Op.MAX, Op.AND})
@@ -141,3 +142,21 @@ def homes(block: Block, position: Position) -> set[str]:
         for inner in own_blocks(stmt):
             found |= homes(inner, inside)
     return found
+
+
+class PositionedRewriter(ScopedRewriter):
+    """Subclasses override `loop`, which is called with `position` just inside each one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.position = Position((), {})
+
+    def loop(self, loop: For) -> Block:
+        return (self.descend(loop),)
+
+    def statement(self, stmt: Stmt) -> Block:
+        outside = self.position
+        self.position = outside.note(stmt)
+        result = self.loop(stmt) if isinstance(stmt, For) else (self.descend(stmt),)
+        self.position = outside
+        return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 
 from forgeline.contract.errors import ForgelineError
 from forgeline.ir.expr import Op
@@ -48,7 +49,7 @@ def _free_early(block: Block, used: set[str]) -> Block:
                 continue
             live.remove(stmt.name)
         mentioned = own_buffers(stmt)
-        stmt = map_stmt(stmt, None, lambda inner, mentioned=mentioned: _free_early(inner, mentioned))  # type: ignore[misc]
+        stmt = map_stmt(stmt, None, functools.partial(_free_early, used=mentioned))
         result += [Free(name) for name in sorted((mentioned - live) & own)]
         result.append(stmt)
         live |= mentioned

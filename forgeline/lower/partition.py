@@ -12,11 +12,10 @@ import dataclasses
 
 from forgeline.arith.intervals import without_hints
 from forgeline.ir.expr import Op, all_of, le, lt, select, var
-from forgeline.ir.stmt import Block, For, If, Let, LoopKind, Partition, Stmt
+from forgeline.ir.stmt import Block, For, If, Let, LoopKind, Partition
 from forgeline.ir.visit import map_exprs
-from forgeline.lower.hints import Position, homes
+from forgeline.lower.hints import Position, PositionedRewriter, homes
 from forgeline.lower.rows import as_row, mark_clamps, row_loops
-from forgeline.lower.scoped import ScopedRewriter
 from forgeline.lower.steady import SteadyState, around
 
 
@@ -26,25 +25,18 @@ def partition_loops(block: Block) -> Block:
     return map_exprs(block, lambda expr: without_hints(expr, Op.LIKELY))
 
 
-class _Partitioner(ScopedRewriter):
+class _Partitioner(PositionedRewriter):
     def __init__(self, wanted: set[str]) -> None:
         super().__init__()
         self._wanted = wanted
-        self._position = Position((), {})
 
-    def statement(self, stmt: Stmt) -> Block:
-        outside = self._position
-        self._position = outside.note(stmt)
-        is_wanted = isinstance(stmt, For) and stmt.name in self._wanted
-        result = self._partitioned(stmt) if isinstance(stmt, For) and is_wanted else (self.descend(stmt),)
-        self._position = outside
-        return result
-
-    def _partitioned(self, loop: For) -> Block:
-        outside = Position(self._position.loops[:-1], self._position.sources)
+    def loop(self, loop: For) -> Block:
+        if loop.name not in self._wanted:
+            return (self.descend(loop),)
+        outside = Position(self.position.loops[:-1], self.position.sources)
         if row := as_row(loop, self.simplify):
             return row_loops(row, outside, self.simplify)
-        state = SteadyState(self.simplify, loop, self._position, lambda hint, at: at.belongs_to(loop, hint))
+        state = SteadyState(self.simplify, loop, self.position, lambda hint, at: at.belongs_to(loop, hint))
         if not any((home := at.home(hint)) and home.name == loop.name for hint, at in state.taken):
             return (self.descend(loop),)
         steady = self.descend(dataclasses.replace(loop, body=state.body))
@@ -56,13 +48,5 @@ class _Partitioner(ScopedRewriter):
         if loop.kind is LoopKind.PARALLEL:
             choice = If(le(start, counter) & lt(counter, stop), steady.body, loop.body)
             return (*lets, dataclasses.replace(loop, body=(choice,)))
-        return (
-            *lets,
-            *around(
-                loop,
-                (dataclasses.replace(steady, begin=start, end=stop),),
-                start,
-                stop,
-                has_head=bool(state.limits.lows),
-            ),
-        )
+        middle = (dataclasses.replace(steady, begin=start, end=stop),)
+        return (*lets, *around(loop, middle, start, stop, has_head=bool(state.limits.lows)))

@@ -10,6 +10,7 @@ Vectorized and unrolled loops leave with a constant extent, and on request the u
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 
 from forgeline.arith.simplify import Simplifier
@@ -174,7 +175,7 @@ def _prune(block: Block, used: set[str]) -> Block:
             used.discard(stmt.name)
         if stmt.BLOCKS:
             inner: set[str] = set()
-            stmt = map_stmt(stmt, None, lambda body, inner=inner: _prune(body, inner))  # type: ignore[misc]
+            stmt = map_stmt(stmt, None, functools.partial(_prune, used=inner))
             if not any(own_blocks(stmt)) and not any(IMPURE in expr.reads for expr in own_exprs(stmt)):
                 continue
             used |= inner

@@ -14,9 +14,34 @@ import dataclasses
 
 from forgeline.arith.affine import excess, operands
 from forgeline.arith.monotonic import direction
-from forgeline.ir.expr import ZERO, Expr, Op, all_of, const, var
-from forgeline.ir.stmt import Allocate, Atomic, Block, For, Free, If, Let, LoopKind, Prefetch, Stage, Stmt, Store
-from forgeline.ir.visit import map_stmt, map_stmts, own_exprs, substitute, substitute_block, walk
+from forgeline.ir.expr import ZERO, Expr, Op, all_of, const, constant_of, load, node, ramp, select, var
+from forgeline.ir.stmt import (
+    Allocate,
+    Assert,
+    Atomic,
+    Block,
+    For,
+    Free,
+    If,
+    Let,
+    LoopKind,
+    Prefetch,
+    Stage,
+    Stmt,
+    Store,
+    While,
+)
+from forgeline.ir.visit import (
+    all_exprs,
+    map_exprs,
+    map_stmt,
+    map_stmts,
+    own_exprs,
+    rewrite,
+    substitute,
+    substitute_block,
+    walk,
+)
 from forgeline.lower.reductions import as_reduction
 from forgeline.lower.scoped import ScopedRewriter
 from forgeline.lower.trim import trimmed
@@ -33,7 +58,34 @@ class _LoopFinder(ScopedRewriter):
             return (self.descend(stmt),)
         with self.simplify.scope():
             self.facts.enter_loop(stmt.name, stmt.begin, stmt.end)
-            return _Vectorizer(Widener(stmt.name, stmt.end.data, self.simplify, {}), self).block(stmt.body)
+            body = _Vectorizer(Widener(stmt.name, stmt.end.data, self.simplify, {}), self).block(stmt.body)
+        return _with_variables_in_registers(body, stmt.end.data)
+
+
+def _with_variables_in_registers(block: Block, lanes: int) -> Block:
+    """A masked access would keep a variable in memory. Its idle lanes can safely be read, and written back."""
+    whole = ramp(ZERO, 1, lanes)
+    own = {stmt.name for stmt in walk(block) if isinstance(stmt, Allocate) and constant_of(stmt.size) == lanes}
+    stores = [stmt for stmt in walk(block) if isinstance(stmt, Store) and stmt.buffer in own]
+    first_stores = {stmt.buffer: stmt for stmt in reversed(stores)}
+    variables = {name for name, stmt in first_stores.items() if stmt.mask is None and stmt.indices == (whole,)}
+
+    def unmasked(expr: Expr) -> Expr:
+        is_variable = expr.op is Op.LOAD_IF and expr.data in variables and expr.args[1] is whole
+        return load(expr.data, expr.type, whole) if is_variable else expr
+
+    def blended(stmt: Stmt) -> Stmt:
+        if not isinstance(stmt, Store) or stmt.mask is None or stmt.buffer not in variables or stmt.indices != (whole,):
+            return stmt
+        return Store(stmt.buffer, (whole,), select(stmt.mask, stmt.value, load(stmt.buffer, stmt.value.type, whole)))
+
+    if not variables:
+        return block
+    return map_stmts(map_exprs(block, lambda expr: rewrite(expr, unmasked, lambda part: part.reads)), blended)
+
+
+def _in_any_lane(lanes: Expr) -> Expr:
+    return node(Op.REDUCE, lanes.type.element, (lanes,), int(Op.OR))
 
 
 def _in_order(stmt: Stmt) -> Stmt:
@@ -92,6 +144,11 @@ class _Vectorizer:
             return (Store(stmt.buffer, (widener.index(stmt.indices[0]),), widener.vector(stmt.value), widener.mask),)
         if isinstance(stmt, If) and not is_uniform:
             return self._divergent(stmt)
+        if isinstance(stmt, While) and not is_uniform:
+            return self._until_all_lanes_end(stmt)
+        if isinstance(stmt, Assert) and not is_uniform and all(isinstance(part, str) for part in stmt.message):
+            fails = self._in_active_lanes(~stmt.condition)
+            return (dataclasses.replace(stmt, condition=~_in_any_lane(fails)),)
         if isinstance(stmt, For) and stmt.kind is LoopKind.VECTORIZED:
             return self._with_inner_lanes(stmt)
         if isinstance(stmt, Prefetch) and not widener.vectors:
@@ -119,6 +176,22 @@ class _Vectorizer:
         except _NeedsLanesApartError:
             return self._lane_by_lane((branch,))
         return tuple(result)
+
+    def _in_active_lanes(self, condition: Expr) -> Expr:
+        lanes, mask = self._widener.vector(condition), self._widener.mask
+        return mask & lanes if mask else lanes
+
+    def _until_all_lanes_end(self, loop: While) -> Block:
+        """A lane whose condition has failed stores nothing more, so the condition stays false for it."""
+        if any(expr.has(Op.CALL) for expr in all_exprs((loop,))):
+            return self._lane_by_lane((loop,))
+        going_on = self._in_active_lanes(loop.condition)
+        mask = var(self._context.simplify.fresh_name(f"{self._widener.name}.mask"), going_on.type)
+        try:
+            body = self._with(self._widener.vectors, mask).block(loop.body)
+        except _NeedsLanesApartError:
+            return self._lane_by_lane((loop,))
+        return (While(_in_any_lane(going_on), (Let(mask.data, going_on), *body)),)
 
     def _in_all_lanes(self, condition: Expr) -> Expr | None:
         """For a condition that holds in one run of lanes, whether that run is all of them."""

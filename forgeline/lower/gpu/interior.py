@@ -19,15 +19,15 @@ from forgeline.arith.intervals import without_hints
 from forgeline.arith.monotonic import Solution, solve
 from forgeline.ir.expr import FALSE, ONE, Expr, Op, all_of, eq, le, maximum, minimum, var
 from forgeline.ir.module import Module, argument_dims, is_aligned, shape_var
-from forgeline.ir.stmt import Block, For, If, Let, LoopKind, Stmt, Store
-from forgeline.ir.types import INT32, Type
+from forgeline.ir.stmt import Block, For, If, Let, LoopKind, Store
+from forgeline.ir.types import INT32
 from forgeline.ir.visit import all_exprs, find, map_exprs, substitute, walk
 from forgeline.lower.gpu.accesses import WIDEST_BYTES
-from forgeline.lower.gpu.nests import is_loop, nesting
-from forgeline.lower.hints import Hint, Position
-from forgeline.lower.scoped import ScopedRewriter
+from forgeline.lower.gpu.nests import nesting
+from forgeline.lower.hints import Hint, Position, PositionedRewriter
 from forgeline.lower.steady import SteadyState
 
+_WITHIN_A_THREAD = (LoopKind.UNROLLED, LoopKind.VECTORIZED)
 _FEWEST_CHECKS_SAVED = 3  # With fewer, the test costs a thread as much as it saves.
 
 
@@ -38,30 +38,23 @@ def version_interiors(module: Module) -> Module:
     return dataclasses.replace(module, body=_Versioner(ranks).block(module.body))
 
 
-class _Versioner(ScopedRewriter):
+class _Versioner(PositionedRewriter):
     def __init__(self, ranks: dict[str, int]) -> None:
         super().__init__()
         self._ranks = ranks
         self._origins = {shape_var(name, "min", 0) for name in ranks}
-        self._position = Position((), {})
 
-    def statement(self, stmt: Stmt) -> Block:
-        outside = self._position
-        self._position = outside.note(stmt)
-        if isinstance(stmt, For) and is_loop(stmt, LoopKind.GPU_BLOCK) and not nesting(stmt.body, LoopKind.GPU_BLOCK):
-            stmt = self._versioned(stmt)
-        else:
-            stmt = self.descend(stmt)
-        self._position = outside
-        return (stmt,)
+    def loop(self, loop: For) -> Block:
+        is_innermost = loop.kind is LoopKind.GPU_BLOCK and not nesting(loop.body, LoopKind.GPU_BLOCK)
+        return (self._versioned(loop) if is_innermost else self.descend(loop),)
 
     def _versioned(self, loop: For) -> For:
-        blocks = [each.name for each in self._position.loops if each.kind is LoopKind.GPU_BLOCK]
+        blocks = [each.name for each in self.position.loops if each.kind is LoopKind.GPU_BLOCK]
 
         def wanted(hint: Hint, position: Position) -> bool:
             return not position.moving(hint.condition).isdisjoint(blocks)
 
-        state = SteadyState(self.simplify, loop, self._position, wanted)
+        state = SteadyState(self.simplify, loop, self.position, wanted)
         body = map_exprs(state.body, lambda expr: without_hints(expr, Op.LIKELY))
         alignment = self._alignment(body)
         if len(state.taken) < _FEWEST_CHECKS_SAVED and not alignment:
@@ -96,21 +89,16 @@ class _Versioner(ScopedRewriter):
         for stmt in walk(body):
             if isinstance(stmt, Let) and not stmt.value.reads:
                 values[stmt.name] = substitute(stmt.value, values)
-        threads = {var(s.name) for s in walk(body) if isinstance(s, For) and s.kind is LoopKind.GPU_THREAD}
-        within = {
-            var(s.name) for s in walk(body) if isinstance(s, For) and s.kind in (LoopKind.UNROLLED, LoopKind.VECTORIZED)
-        }
-        accesses: list[tuple[str, Type, tuple[Expr, ...]]] = [
-            (e.data, e.type, e.args) for e in find(all_exprs(body), Op.LOAD)
-        ]
+        kinds = {var(stmt.name): stmt.kind for stmt in walk(body) if isinstance(stmt, For)}
+        accesses = [(load.data, load.type, load.args) for load in find(all_exprs(body), Op.LOAD)]
         accesses += [(stmt.buffer, stmt.value.type, stmt.indices) for stmt in walk(body) if isinstance(stmt, Store)]
         conditions = []
         for buffer, type_, indices in accesses:
             if buffer not in self._ranks or not indices or indices[0].reads or type_.is_bool:
                 continue
             terms = affine_of(self.simplify(substitute(indices[0], values))).terms
-            is_run = any(terms.get(name) == 1 for name in within)
-            steps = [step for atom, step in terms.items() if atom in threads]
+            is_run = any(step == 1 and kinds.get(atom) in _WITHIN_A_THREAD for atom, step in terms.items())
+            steps = [step for atom, step in terms.items() if kinds.get(atom) is LoopKind.GPU_THREAD]
             width = math.gcd(WIDEST_BYTES // type_.bytes, *steps)
             dims = argument_dims(buffer, self._ranks[buffer])
             if width > 1 and (is_run or steps) and self.simplify(dims[0].stride) is ONE:

@@ -18,7 +18,7 @@ from forgeline.lower.reindex import buffers_written
 
 
 def insert_transfers(module: Module) -> Module:
-    if not module.target.has("cuda"):
+    if not module.target.has("cuda") or not (module.is_scheduled or module.kernels):
         return module
     return dataclasses.replace(module, body=_Transfers(module).block(module.body))
 

@@ -73,32 +73,20 @@ class Arguments:
         return any_of(le(dim.extent, 0) for dim in self._dims(buffer))
 
     def _proposal(self, constraints: Constraints, region: list[Span] | None) -> Propose:
-        """The region as a dense buffer, bent to the constraints."""
+        """The region as a dense buffer, bent to the constraints, which may speak of the buffer's own shape."""
         own = self._dims(constraints.buffer)
-        region = [(ZERO, ZERO - 1)] * len(own) if region is None else region
-        values = {
-            field.data: end
-            for dim, s in zip(own, region, strict=True)
-            for field, end in zip(dim, (s[0], extent_of(s)), strict=False)
-        }
-        dims, stride = [], ONE
-        for span, (low, extent, _) in zip(region, constraints.dims, strict=True):
-            low = span[0] if low is None else substitute(low, values)
-            dims.append(Dim(low, span[1] - low + 1 if extent is None else substitute(extent, values), ONE))
-        values = {
-            field.data: value
-            for dim, new in zip(own, dims, strict=True)
-            for field, value in zip(dim[:2], new, strict=False)
-        }
-        order = sorted(range(len(own)), key=lambda d: _stride_rank(constraints.dims[d][2]))
-        for d in order:
-            wanted = constraints.dims[d][2]
-            values[own[d].stride.data] = stride = (
-                stride if wanted is None else substitute(wanted, values | {own[d].stride.data: stride})
-            )
-            dims[d] = dims[d]._replace(stride=stride)
-            stride = stride * dims[d].extent
-        return Propose(constraints.buffer, tuple(dims))
+        shape: dict[str, Expr] = {}
+        for dim, span in zip(own, region or [(ZERO, ZERO - 1)] * len(own), strict=True):
+            shape |= {dim.min.data: span[0], dim.extent.data: extent_of(span)}
+        asked = dict(shape)
+        for dim, (low, extent, _) in zip(own, constraints.dims, strict=True):
+            shape[dim.min.data] = start = substitute(low or dim.min, asked)
+            shape[dim.extent.data] = substitute(extent or dim.min + dim.extent, asked) - (ZERO if extent else start)
+        dense = ONE
+        for dim, (_, _, stride) in sorted(zip(own, constraints.dims, strict=True), key=lambda at: _rank(at[1][2])):
+            shape[dim.stride.data] = substitute(stride or dim.stride, shape | {dim.stride.data: dense})
+            dense = shape[dim.stride.data] * shape[dim.extent.data]
+        return Propose(constraints.buffer, tuple(Dim(*(shape[field.data] for field in dim)) for dim in own))
 
     def _satisfied(self, constraints: Constraints) -> list[Stmt]:
         stmts: list[Stmt] = []
@@ -133,6 +121,6 @@ class Arguments:
         return stmts
 
 
-def _stride_rank(stride: Expr | None) -> float:
+def _rank(stride: Expr | None) -> float:
     """Dimensions with constant strides come first, smallest first; the others keep their order."""
     return float(stride.data) if stride is not None and stride.op is Op.CONST else float("inf")

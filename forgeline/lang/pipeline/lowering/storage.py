@@ -51,8 +51,9 @@ class _Sizer:
         for stmt in block:
             if isinstance(stmt, Let):
                 self._simplify.facts.define(var(stmt.name, stmt.value.type), stmt.value)
-            for window in stmt.windows if isinstance(stmt, Realize) else ():
-                self._watched.setdefault(window.loop, []).append((stmt, window))  # type: ignore[arg-type]
+            elif isinstance(stmt, Realize):
+                for window in stmt.windows:
+                    self._watched.setdefault(window.loop, []).append((stmt, window))
             visited.append(self._statement(stmt))
         rest: list[Stmt] = []  # Backwards.
         touched: Boxes = {}
