@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 READ_AGAIN_STATUS = 75  # how a watching build tells `forgeline watch` that the build files have changed
 
 _SHORTEST_PAUSE = 0.01
+_SETTLING_PAUSE = 0.004
 _PAUSE_PER_SECOND_OF_LOOKING = 8
 _CLOCK_TICK_NS = 10_000_000
 
@@ -51,6 +52,6 @@ class Poller:
             if found and not more:
                 break
             found |= more
-            looking = 0 if found else time.process_time() - began
-            time.sleep(max(_SHORTEST_PAUSE, looking * _PAUSE_PER_SECOND_OF_LOOKING))
+            idle_pause = max(_SHORTEST_PAUSE, (time.process_time() - began) * _PAUSE_PER_SECOND_OF_LOOKING)
+            time.sleep(_SETTLING_PAUSE if found else idle_pause)
         return found

@@ -17,7 +17,8 @@ import SCons.Node.FS
 import SCons.Script
 
 from forgeline_rules.engine.console import Console
-from forgeline_rules.engine.runner import Runner, remove, remove_empty_folders
+from forgeline_rules.engine.runner import Runner
+from forgeline_rules.engine.staging import remove, remove_empty_folders
 from forgeline_rules.engine.steps import Graph, Step
 
 Node = Any  # SCons has no type annotations that a checker can use.

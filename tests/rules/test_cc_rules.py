@@ -132,10 +132,10 @@ def test_a_genrule_runs_once_for_all_platforms_with_a_tool_built_for_the_host(pr
 def test_a_genrule_understands_sconss_variables_and_leaves_the_shells(project):
     project.write({"a b.txt": "1", "c.txt": "2"}).rules("""
         command = "for f in $SOURCES; do cat \\"$f\\"; done > ${TARGETS[1]}; cp $SOURCE $TARGET"
-        env.Genrule(name="g", srcs=["a b.txt", "c.txt"], outs=["first", "sub/all"], cmd=command)
+        env.Genrule(name="g", srcs=["a b.txt", "c.txt"], outs=["first", "sub/first"], cmd=command)
     """)
     project.scons("//:g")
-    assert [(project / "build/host" / name).read_text() for name in ("first", "sub/all")] == ["1", "12"]
+    assert [(project / "build/host" / name).read_text() for name in ("first", "sub/first")] == ["1", "12"]
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import os
-import shutil
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -19,11 +16,9 @@ from forgeline_rules.engine.cache import Cache
 from forgeline_rules.engine.console import Console
 from forgeline_rules.engine.fingerprints import Fingerprints
 from forgeline_rules.engine.journal import Journal, Record
-from forgeline_rules.engine.steps import BUILD_FOLDER, STATE_FOLDER, Graph, Setting, Step
+from forgeline_rules.engine.staging import clear_staging, remove, remove_empty_folders, scratch_for, staged_paths
+from forgeline_rules.engine.steps import STATE_FOLDER, Graph, Setting, Step
 from forgeline_rules.engine.timeline import Timeline
-
-# One in each folder of outputs: the build folder may be on a file system of its own, and a rename cannot cross that.
-_STAGING = ".staging"
 
 
 class Policy(NamedTuple):
@@ -39,11 +34,10 @@ class Runner:
         self._console = console
         self._timeline = timeline
         self._policy = policy
-        self._scratch_numbers = itertools.count()
         self.fingerprints = Fingerprints(os.path.join(STATE_FOLDER, "digests"))
         self.journal = Journal(os.path.join(STATE_FOLDER, "journal"))
         self.results: dict[str, Result] = {}  # of the steps that ran, by key
-        _clear_staging()
+        clear_staging()
 
     def is_fresh(self, step: Step) -> bool:
         record = self.journal.records.get(step.key)
@@ -66,16 +60,14 @@ class Runner:
 
     def run(self, step: Step) -> str:
         """Run a step whose inputs are ready. Returns what to tell the user if it failed, and else nothing."""
-        scratch = os.path.join(step.key.partition(os.sep)[0], _STAGING, str(next(self._scratch_numbers)))
         with self._timeline.span(step.verb, f"{step.verb} {step.subject}") as details:
             try:
-                result = self._run_in(scratch, step, details)
+                with scratch_for(step) as scratch:
+                    result = self._run_in(scratch, step, details)
             except ForgelineError as error:
                 result = Result(error=str(error))
             except OSError as error:
                 result = Result(error=f"cannot {step.verb} {step.subject}: {error}")
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
             details["succeeded"] = not result.error
         self.results[step.key] = result._replace(files={}, log="")
         if result.error:
@@ -91,7 +83,7 @@ class Runner:
                 self.journal.set(key, None)
 
     def close(self) -> None:
-        _clear_staging()
+        clear_staging()
         try:
             self.fingerprints.save()
             self.journal.compact()
@@ -100,13 +92,7 @@ class Runner:
 
     def _run_in(self, scratch: str, step: Step, details: dict[str, object]) -> Result:
         inputs = self._digests(step.inputs)
-        # Each output keeps its name, because some linkers write it into the file.
-        staged = {
-            role: os.path.join(scratch, str(number), os.path.basename(path))
-            for number, (role, path) in enumerate(step.outputs.items())
-        }
-        for path in staged.values():
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+        staged = staged_paths(step, scratch)
         cache = self._policy.cache if step.cacheable else None
         if cache and (seen := cache.fetch(step, inputs, staged, self.fingerprints.of_read)) is not None:
             details["cached"] = True
@@ -157,24 +143,3 @@ class Runner:
 
     def _digests(self, paths: Iterable[str]) -> dict[str, str]:
         return {path: self.fingerprints.of_tree(path) for path in paths}
-
-
-def _clear_staging() -> None:
-    for folder in (BUILD_FOLDER, STATE_FOLDER):
-        shutil.rmtree(os.path.join(folder, _STAGING), ignore_errors=True)
-
-
-def remove(path: str) -> bool:
-    """Delete a file or a whole folder, and tell whether there was one."""
-    if not os.path.lexists(path):
-        return False
-    if os.path.isdir(path) and not os.path.islink(path):
-        shutil.rmtree(path)
-    else:
-        os.unlink(path)
-    return True
-
-
-def remove_empty_folders(removed: str) -> None:
-    with contextlib.suppress(OSError):
-        os.removedirs(os.path.dirname(removed))

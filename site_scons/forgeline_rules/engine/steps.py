@@ -20,7 +20,7 @@ class Setting(NamedTuple):
     """What an action is given to work with."""
 
     executor: Executor
-    scratch: str  # an empty folder, removed afterwards
+    scratch: str  # a folder for its own use, emptied afterwards
     staged: Mapping[str, str]  # where to write each output; the runner moves them into place
     timeout: float | None  # the user's own limit, if they gave one
     say: Callable[[str], None]  # tells the user something at once, before the step ends

@@ -25,7 +25,7 @@ class CompileC(RunTool):
         self.source = source
 
     def run(self, step: Step, setting: Setting) -> Result:
-        depfile = Path(setting.scratch, "headers.d")
+        depfile = Path(setting.scratch, ".headers")
         started = time.time_ns()
         result = self._run_with(step, setting, ["-MD", "-MF", str(depfile), "-MT", "object"])
         if result.error or not depfile.exists():  # An assembler writes none.

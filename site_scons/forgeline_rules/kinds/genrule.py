@@ -21,7 +21,7 @@ from forgeline_rules import attributes
 from forgeline_rules.actions import Copy, blamed, shell_line
 from forgeline_rules.context import Context
 from forgeline_rules.engine.explain import COMMAND
-from forgeline_rules.engine.runner import remove
+from forgeline_rules.engine.staging import remove
 from forgeline_rules.engine.steps import BUILD_FOLDER, Setting, Step
 from forgeline_rules.kinds.expansion import expand
 from forgeline_rules.model import Kind, Library, Provided

@@ -37,7 +37,7 @@ class _RunTest:
         if self._cannot_run:
             return Result({"report": junit.report(step, Result(), 0, skipped=self._cannot_run)})
         scratch = Path(setting.scratch).absolute()
-        own_report, imports, temporary = scratch / "report.xml", scratch / "imports.json", scratch / "tmp"
+        own_report, imports, temporary = scratch / ".report", scratch / ".imports", scratch / ".tmp"
         temporary.mkdir()
         variables = {"XML_OUTPUT_FILE": own_report, "FL_TEST_IMPORTS": imports, "TEST_TMPDIR": temporary}
         job = CommandJob(
