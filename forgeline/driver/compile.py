@@ -8,6 +8,7 @@ from functools import cached_property
 from forgeline.abi.header import c_header
 from forgeline.abi.python import Function, extension_source
 from forgeline.codegen.artifacts import Artifacts, dispatcher_object
+from forgeline.codegen.cuda.device_function import device_function_ptx
 from forgeline.contract.errors import ForgelineError, suggestion
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
@@ -85,6 +86,10 @@ def compile_definition(
     made = _Compilation(definition, name, symbol or name, namespace)
     outputs = {kind: _OUTPUTS[kind](made) for kind in kinds}
     return {kind: output.encode() if isinstance(output, str) else output for kind, output in outputs.items()}
+
+
+def compile_device_function(module: Module, symbol: str) -> str:
+    return device_function_ptx(run_passes(module), symbol)
 
 
 def compile_dispatcher(

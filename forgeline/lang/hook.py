@@ -9,6 +9,7 @@ from forgeline.contract.target import Target
 from forgeline.lang.definition import Definition
 
 if TYPE_CHECKING:
+    from forgeline.ir.module import Module
     from forgeline.run.callable import Callable as Native
 
 
@@ -16,6 +17,13 @@ def jit(definition: Definition, name: str) -> Native:
     from forgeline.run import callable as native
 
     return native.jit(definition, name)
+
+
+def device_function(module: Module, symbol: str) -> str:
+    """The PTX of a module that computes one scalar."""
+    from forgeline.driver import compile
+
+    return compile.compile_device_function(module, symbol)
 
 
 def device_interface(target: Target) -> int:

@@ -54,12 +54,18 @@ def _resolve(kernel: Kernel, fn: Function, name: str) -> Value | None:
     return _special_register(fn, *registers[name]) if name in registers else fn.program.constant_address(name)
 
 
-def _define_kernel(program: Program, kernel: Kernel, name: str) -> None:
+def start_function(program: Program, kernel: Kernel) -> tuple[Function, list[Value]]:
+    """A function for the GPU, and the parameters that the kernel's scalars are bound to."""
     fn = Function(program, _DIALECT, partial(_resolve, kernel))
     parameters = []
     for scalar in kernel.scalars:
         parameters.append(Value(stored_type_name(scalar.type), fn.name()))
         fn.bind(scalar.data, from_stored(fn, parameters[-1], scalar.type))
+    return fn, parameters
+
+
+def _define_kernel(program: Program, kernel: Kernel, name: str) -> None:
+    fn, parameters = start_function(program, kernel)
     for buffer in kernel.buffers:
         # A parameter that is both lets loads go through the read-only cache.
         qualities = ["noalias"] * (len(program.aliases(buffer.name)) == 1) + ["readonly"] * (not buffer.is_written)
@@ -79,6 +85,10 @@ def compile_ptx(module: Module) -> str:
     for position, kernel in enumerate(module.kernels):
         if not kernel.is_outside:
             _define_kernel(program, kernel, kernels.entry_name(module, position))
+    return assembly_of(program)
+
+
+def assembly_of(program: Program) -> str:
     needs_library = any(name.startswith(DEVICE_LIBRARY_PREFIX) for name in program.unit.declared)
     # Every thread runs a kernel's set-up, so none of its code is cold.
     return Optimized(program.unit, [device_library()] if needs_library else [], thorough=True).assembly()

@@ -22,7 +22,8 @@ def _images(program: Program, ptx: str) -> list[Value]:
     linked = [
         each for each in module.outside if each.name in launched or re.search(rf"\.extern .*\b{each.name}\b", ptx)
     ]
-    cubins = assemble(ptx, archs, module.name, linked)
+    # Beside any other module, even an empty one, a kernel is compiled as part of a program and comes out slower.
+    cubins = assemble("" if len(launched) == len(module.kernels) else ptx, archs, module.name, linked)
     images = [(cubin, arch, False) for cubin, arch in zip(cubins, archs, strict=True)]
     if not linked:  # NVVM's PTX is of a version that only the newest drivers read.
         images.append((ptx.encode() + b"\0", OLDEST_GPU, True))

@@ -54,7 +54,8 @@ def _assemble(linker: Any, ptx: bytes, arch: int, name: str, outside: Sequence[O
     except linker.nvJitLinkError:
         raise ForgelineError(f"the installed nvJitLink cannot compile for sm_{arch}; {_REMEDY}") from None
     try:
-        linker.add_data(handle, linker.InputType.PTX, ptx, len(ptx), "kernels.ptx")
+        if ptx:
+            linker.add_data(handle, linker.InputType.PTX, ptx, len(ptx), "kernels.ptx")
         for each in objects:
             data = each.data.rstrip(b"\0") + b"\0" if each.kind == "ptx" else each.data
             kind = getattr(linker.InputType, each.kind.upper())
@@ -73,7 +74,7 @@ def _assemble(linker: Any, ptx: bytes, arch: int, name: str, outside: Sequence[O
 
 
 def assemble(ptx: str, archs: Sequence[int], name: str, outside: Sequence[Outside] = ()) -> list[bytes]:
-    """A cubin for each architecture, linked with the code of `outside`."""
-    linker, source = _linker(), ptx.encode() + b"\0"
+    """A cubin for each architecture, linked with the code of `outside`. `ptx` may be empty."""
+    linker, source = _linker(), ptx.encode() + b"\0" if ptx else b""
     with ThreadPoolExecutor(len(archs)) as pool:
         return list(pool.map(lambda arch: _assemble(linker, source, arch, name, outside), archs))

@@ -93,7 +93,11 @@ def numba_function(function: object, signature: object) -> Extern:
         plain = numba_bridge.python_function(function)
         if plain is None:
             wrong_type("The function", "a Python function, or one under @cuda.jit or @njit", function)
-        result, parameters = numba_bridge.scalar_signature(plain, signature)
+        result, parameters = numba_bridge.scalar_types(plain.__name__, signature)
+    if len(parameters) != plain.__code__.co_argcount:
+        fail(
+            f"{plain.__name__} takes {plain.__code__.co_argcount} arguments, but its signature gives {len(parameters)}."
+        )
     stem = "numba_" + re.sub(r"\W", "_", plain.__name__, flags=re.ASCII)
     candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     name = next(candidate for candidate in candidates if candidate not in declarations())

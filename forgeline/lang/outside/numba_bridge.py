@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import numpy as np
+
 from forgeline.abi.scalars import SCALAR_TYPES
 from forgeline.contract.errors import ForgelineError, Site
 from forgeline.contract.host import host_target
@@ -35,6 +37,9 @@ except ImportError as missing:
     raise ForgelineError(
         f"compiling code written for numba needs numba-cuda ({missing}); install it with: pip install 'forgeline[cuda]'"
     ) from None
+
+# This numba-cuda compiles nothing without a name that NumPy 2.5 removed.
+vars(np).setdefault("row_stack", lambda arrays: np.vstack(arrays))
 
 # The front end's choices must suit every GPU; each architecture gets its own code from NVVM afterwards.
 _ANY_GPU = types.SimpleNamespace(compute_capability=divmod(OLDEST_GPU, 10))
@@ -216,18 +221,21 @@ def compile_kernel(kernel: Any, signature: str) -> CompiledKernel:
     return CompiledKernel(parameters, code, options.get("max_registers") or 0)
 
 
-def scalar_signature(function: Any, signature: object) -> tuple[str, list[str]]:
+def scalar_types(function_name: str, signature: object) -> tuple[str, list[str]]:
     """The names of the types of the result and of the parameters."""
     numba_types, result = _parse(signature)
-    _parameters(function, numba_types)
     # numba passes a boolean and a 16-bit float in one way on the CPU and in another on the GPU.
     names = [_type_name(each) for each in (result, *numba_types)]
     if any(name in (None, "handle", "float16", "bfloat16") for name in names) or "bool" in names[1:]:
         raise ForgelineError(
-            f"{function.__name__} must take integers, float32 and float64, and return one of those or a boolean, "
+            f"{function_name} must take integers, float32 and float64, and return one of those or a boolean, "
             f"but its signature is {signature}"
         )
     return str(names[0]), list(map(str, names[1:]))
+
+
+def declare_device_function(symbol: str, signature: object, ptx: str) -> Any:
+    return cuda.declare_device(symbol, signature, link=cuda.PTXSource(ptx.encode(), name="forgeline.ptx"))
 
 
 def compile_function(function: Any, signature: object, name: str, site: Site | None, target: Target) -> Outside:
