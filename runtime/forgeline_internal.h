@@ -24,6 +24,8 @@ enum { FL_RT_RUN = 0, FL_RT_QUERY = 1 };
  * Buffers without FL_ARGUMENT_ON_DEVICE are made current on the host, and marked dirty there if they are written.
  * Returns an error, FL_RT_RUN, or FL_RT_QUERY when some buffer has no memory; that buffer's type is then filled in. */
 int fl_rt_enter(const fl_metadata_t *function, void **argv);
+/* The same for a stream, which answers no query. Its state is cleared, and on an error marked as finished. */
+int fl_rt_enter_stream(const fl_metadata_t *function, void **argv, uint64_t state_bytes);
 
 /* Check that buffer argv[index] covers a region, given as the min and max of each dimension. An empty region passes. */
 int fl_rt_require(const fl_metadata_t *function, void **argv, int32_t index, const int32_t *min_max);

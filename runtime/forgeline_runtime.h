@@ -259,6 +259,16 @@ typedef struct fl_argument_t {
     const void *reserved;
 } fl_argument_t;
 
+/* What compiled Python returns or yields. In `argv`, the arguments are followed by the address of each of a function's
+ * results, or by a stream's state. */
+typedef struct fl_results_t {
+    int32_t count;
+    int32_t is_tuple;
+    int32_t state_bytes; /* enough for a stream's state; 0 for a function */
+    int32_t calls_pipelines;
+    const int32_t *types; /* each an fl_type_t */
+} fl_results_t;
+
 enum { FL_METADATA_VERSION = 1 };
 
 typedef struct fl_metadata_t {
@@ -267,6 +277,7 @@ typedef struct fl_metadata_t {
     const fl_argument_t *arguments;
     const char *name;
     const char *target;
+    const fl_results_t *results; /* NULL for a pipeline */
 } fl_metadata_t;
 
 /* ---- Tracing ---- */

@@ -8,5 +8,7 @@
 #include "python/scalars.c"
 #include "python/arrays.c"
 #include "python/device_arrays.c"
+#include "python/results.c"
 #include "python/call.c"
+#include "python/iterator.c"
 #include "python/module.c"

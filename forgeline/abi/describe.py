@@ -14,7 +14,10 @@ def describe(signature: Signature) -> list[str]:
     first, _, rest = signature.doc.strip().partition("\n")
     documentation = [first, *dedent(rest).splitlines(), ""] if first else []
     width = max((len(argument.name) for argument in signature.arguments), default=0)
-    return documentation + [f"{argument.name:<{width}}  {_summary(argument)}" for argument in signature.arguments]
+    lines = documentation + [f"{argument.name:<{width}}  {_summary(argument)}" for argument in signature.arguments]
+    if signature.result_types:
+        lines.append(f"{'Yields' if signature.state else 'Gives'} {', '.join(signature.result_types)}.")
+    return lines
 
 
 def _summary(argument: Argument) -> str:

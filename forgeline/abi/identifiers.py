@@ -20,19 +20,30 @@ _C_WORDS = """
 _C_RESERVED = frozenset(_C_WORDS.split())
 
 
-def c_parameter_names(signature: Signature) -> list[str]:
+def _is_reserved_in_c(name: str) -> bool:
     # A name in capitals may be one of the includer's macros, and one that ends in _t may hide a type.
-    return _safe_names(signature, lambda name: name in _C_RESERVED or name.isupper() or name.endswith("_t"))
+    return name in _C_RESERVED or name.isupper() or name.endswith("_t")
+
+
+def c_parameter_names(signature: Signature) -> list[str]:
+    """For the arguments, and then for a stream's state or the addresses of a function's results."""
+    count = len(signature.result_types)
+    further = ["state"] if signature.state else ["result"] if count == 1 else [f"result_{at}" for at in range(count)]
+    return _safe_names([*(argument.name for argument in signature.arguments), *further], _is_reserved_in_c)
+
+
+def c_field_names(signature: Signature) -> list[str]:
+    return _safe_names([field.name.partition("$")[0] for field in signature.state], _is_reserved_in_c)
 
 
 def python_parameter_names(signature: Signature) -> list[str]:
-    return _safe_names(signature, keyword.iskeyword)
+    return _safe_names([argument.name for argument in signature.arguments], keyword.iskeyword)
 
 
-def _safe_names(signature: Signature, is_reserved: Callable[[str], bool]) -> list[str]:
+def _safe_names(wanted: list[str], is_reserved: Callable[[str], bool]) -> list[str]:
     names: list[str] = []
-    for argument in signature.arguments:
-        name = re.sub(r"\W|^(?=\d)|^$", "_", argument.name, flags=re.ASCII)
+    for each in wanted:
+        name = re.sub(r"\W|^(?=\d)|^$", "_", each, flags=re.ASCII)
         if is_reserved(name):
             name += "_"
         while name in names:

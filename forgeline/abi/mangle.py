@@ -12,6 +12,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from forgeline.abi.streams import state_tag
 from forgeline.contract.platforms import variant_name
 from forgeline.contract.signature import Argument, Signature
 from forgeline.contract.target import Target
@@ -48,17 +49,30 @@ class Symbols(NamedTuple):
     metadata: str
     variant: str
     set_variant: str
+    # Only for a stream, whose `function` is its `init`.
+    next: str = ""
+    fill: str = ""
+    finalize: str = ""
+    step: str = ""
 
 
 def symbols(signature: Signature, name: str, namespace: str, target: Target) -> Symbols:
     """Name the entry points of `name`. `namespace` is empty, or like "a::b"."""
+    given = [_parameter_type(argument, target) for argument in signature.arguments]
+    results = [("P", *_parameter_type(Argument("", "scalar", each), target)) for each in signature.result_types]
+    state: _Type = ("P", _source_name(state_tag(name, namespace)))
     parameters: dict[str, list[_Type]] = {
-        name: [_parameter_type(argument, target) for argument in signature.arguments],
+        f"{name}_init" if signature.state else name: [state, *given] if signature.state else given + results,
         f"{name}_argv": [("P", "P", "v")],
         f"{name}_metadata": [],
         f"{name}_variant": [],
         f"{name}_set_variant": [("P", "K", "c")],
     }
+    if signature.state:
+        parameters[f"{name}_next"] = [state, *results]
+        parameters[f"{name}_fill"] = [state, ("i",), *results]
+        parameters[f"{name}_finalize"] = [state]
+        parameters[f"{name}_step"] = [("P", "v"), ("i",), ("P", "P", "v")]
     if not namespace:
         return Symbols(*parameters)
     return Symbols(*(_mangle(namespace.split("::"), entry, types) for entry, types in parameters.items()))

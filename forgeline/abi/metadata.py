@@ -6,11 +6,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from forgeline.abi.scalars import SCALAR_TYPES
-from forgeline.contract.signature import Argument, Signature
+from forgeline.contract.signature import Argument, Results, Signature
 
 _VERSION = 1
 _ROLES = {"scalar": 0, "input": 1, "output": 2, "inout": 3}
 _ON_DEVICE = 16
+_WORD = 8
 _UNKNOWN_ESTIMATE = (0, -1)
 
 
@@ -44,8 +45,18 @@ def metadata(signature: Signature, name: str, target: str, on_device: Collection
             Pointer(Record(arguments) if arguments else None),
             Pointer(name),
             Pointer(target),
+            Pointer(_results(signature.results) if signature.results else None),
         )
     )
+
+
+def _results(results: Results) -> Record:
+    # With every field rounded up to whole words, the state is large enough on any platform.
+    sizes = [each.count * SCALAR_TYPES[each.type].bytes if each.role == "value" else _WORD for each in results.state]
+    state_bytes = sum(-(-size // _WORD) * _WORD for size in sizes)
+    numbers = (len(results.types), results.is_tuple, state_bytes, results.calls_pipelines)
+    types = Record(tuple(Integer(32, SCALAR_TYPES[each].packed) for each in results.types))
+    return Record((*(Integer(32, int(number)) for number in numbers), Pointer(types if results.types else None)))
 
 
 def _argument(argument: Argument, signature: Signature, on_device: bool) -> Record:

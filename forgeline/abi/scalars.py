@@ -23,6 +23,10 @@ class ScalarType(NamedTuple):
         """The value of its `fl_type_t`."""
         return self.code | self.bits << 8
 
+    @property
+    def bytes(self) -> int:
+        return (self.bits + 7) // 8
+
     def encode(self, value: Number) -> int:
         """The bits of `value` in this type, as an unsigned integer."""
         if self.code == _FLOAT:
@@ -52,3 +56,7 @@ SCALAR_TYPES: dict[str, ScalarType] = {
     "float64": ScalarType(_FLOAT, 64, "double", "float"),
     "handle": ScalarType(_HANDLE, 64, "void *", "int | None"),
 }
+
+
+def declaration(c_type: str, name: str) -> str:
+    return c_type + name if c_type.endswith("*") else f"{c_type} {name}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from forgeline.abi.mangle import symbols
@@ -10,9 +11,10 @@ from forgeline.codegen.cuda.ptx import compile_ptx
 from forgeline.codegen.cuda.table import device_module
 from forgeline.codegen.emit.effort import has_unrolled_scalars
 from forgeline.codegen.emit.program import Program
+from forgeline.codegen.host.body import module_metadata
 from forgeline.codegen.host.device import needs_device
 from forgeline.codegen.host.dispatcher import dispatcher_unit
-from forgeline.codegen.host.entry import define_entry_points, module_metadata
+from forgeline.codegen.host.entry import define_callee, define_entry_points
 from forgeline.codegen.llvm.backend import Optimized
 from forgeline.codegen.llvm.syntax import Value
 from forgeline.codegen.machine import cpu_machine
@@ -41,9 +43,14 @@ class Artifacts:
     def host(self) -> Optimized:
         module, program = self._module, Program(self._module, self._machine)
         with deep_recursion():
+            for number, (symbol, callee) in enumerate(module.callees):
+                own = Artifacts(replace(callee, outside=module.outside, identity=f"{number:03}{module.identity}"))
+                own_program = Program(own._module, self._machine, program.unit)
+                define_callee(own_program, symbol, own._device_module(own_program))
             define_entry_points(program, self._symbols, self._device_module(program))
         called = [each.host_code for each in module.outside if each.host_code and each.name in program.unit.declared]
-        return Optimized(program.unit, called, thorough=has_unrolled_scalars(module.body))
+        thorough = not module.is_scheduled or has_unrolled_scalars(module.body)
+        return Optimized(program.unit, called, thorough=thorough, schedules_loops=not module.is_scheduled)
 
     def _device_module(self, program: Program) -> Value | None:
         if not any(map(needs_device, walk(self._module.body))):

@@ -37,6 +37,39 @@ class Argument:
 
 
 @dataclass(frozen=True)
+class StateField:
+    """A member of a stream's state. A "buffer" is an argument's descriptor, and "memory" is owned by the stream."""
+
+    name: str
+    role: Literal["value", "buffer", "memory"]
+    type: str
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Results:
+    """The scalars that a function returns, or that a stream yields.
+
+    A stream has a `state`: where to go on from, then its arguments in order, then what it keeps between items.
+    """
+
+    types: tuple[str, ...]
+    is_tuple: bool = False
+    state: tuple[StateField, ...] = ()
+    calls_pipelines: bool = False
+
+
+@dataclass(frozen=True)
 class Signature:
     arguments: tuple[Argument, ...]
     doc: str = ""
+    results: Results | None = None  # None for a pipeline.
+
+    @property
+    def state(self) -> tuple[StateField, ...]:
+        """Empty unless it is a stream's."""
+        return self.results.state if self.results else ()
+
+    @property
+    def result_types(self) -> tuple[str, ...]:
+        return self.results.types if self.results else ()

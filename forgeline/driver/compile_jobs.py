@@ -28,6 +28,11 @@ def compile_dispatch(job: DispatchJob) -> Result:
                 f"for {first.target} and ({', '.join(theirs)}) for {other.target}; "
                 "set the params that change it for the whole platform"
             )
+        if first.signature.results != other.signature.results:
+            raise ForgelineError(
+                f"the variants of {job.name} must have the same results and state, but those for {first.target} and "
+                f"{other.target} differ; set the params that change them for the whole platform"
+            )
     variants = [(definition.target, symbol) for definition, symbol in zip(definitions, job.symbols, strict=True)]
     dispatcher = compile_dispatcher(first.signature, job.name, variants, job.namespace)
     return Result({"object": dispatcher, "c_header": c_header(first.signature, job.name, job.namespace).encode()})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from forgeline.contract.errors import ForgelineError, blame
 from forgeline.lang import hook
@@ -18,9 +19,10 @@ class Callable:
             self._native = hook.jit(definition, name)
         self._name, self._bound = name, tuple(bound)
 
-    def __call__(self, /, *args: object, **keywords: object) -> None:
+    def __call__(self, /, *args: object, **keywords: object) -> Any:
+        """Returns what a function does, an iterator for a stream, and None for a pipeline."""
         try:
-            self._native.call(*self._bound, *args, **keywords)
+            return self._native.call(*self._bound, *args, **keywords)
         except ForgelineError as error:  # Finding the site beforehand would cost more than the call.
             raise self._as_seen_by_caller(error, len(args), bool(keywords)) from None
 

@@ -140,6 +140,7 @@ from forgeline.lang.functions.target_queries import (
 )
 from forgeline.lang.hook import main
 from forgeline.lang.outside.calls import extern, numba_function
+from forgeline.lang.outside.exports import numba_device
 from forgeline.lang.pipeline import boundary_conditions as BoundaryConditions
 from forgeline.lang.pipeline.adjoints import Derivative, propagate_adjoints
 from forgeline.lang.pipeline.calls import FuncRef, FuncTupleElementRef
@@ -165,6 +166,8 @@ from forgeline.lang.pipeline.storage import EvictionKey
 from forgeline.lang.pipeline.variables import Range, RDom, RVar, Var, VarOrRVar
 from forgeline.lang.pipeline.variables import vars_ as vars
 from forgeline.lang.registry import alias
+from forgeline.lang.script.annotations import In, InOut, Out, Tensor
+from forgeline.lang.script.function import function, stream
 from forgeline.lang.target import (
     Target,
     get_host_target,
@@ -192,7 +195,7 @@ __all__ = [  # noqa: RUF022
     "asinh", "atan", "atan2", "atanh", "bf16", "cast", "ceil", "clamp", "compile_standalone_runtime", "concat_bits",
     "cos", "cosh", "count_leading_zeros", "count_trailing_zeros", "create_callable_from_generator", "data_path",
     "deserialize_parameters", "deserialize_pipeline", "div_round_to_zero", "erf", "evaluate", "evaluate_may_gpu", "exp",
-    "extern", "numba_function",
+    "extern", "numba_device", "numba_function",
     "extract_bits", "f16", "f32", "f64", "fast_cos", "fast_exp", "fast_inverse", "fast_inverse_sqrt", "fast_log",
     "fast_pow", "fast_sin", "floor", "fract", "funcs", "gather", "generator", "get_host_target",
     "get_jit_target_from_environment", "get_target_from_environment", "halving_add", "halving_sub",
@@ -207,7 +210,7 @@ __all__ = [  # noqa: RUF022
     "target_has_feature", "target_natural_vector_size", "target_os_is", "trunc", "u16", "u16_sat", "u32", "u32_sat",
     "u64", "u64_sat", "u8", "u8_sat", "undef", "unsafe_promise_clamped", "user_context_value", "vars",
     "widen_right_add", "widen_right_mul", "widen_right_sub", "widening_add", "widening_mul", "widening_shift_left",
-    "widening_shift_right", "widening_sub",
+    "widening_shift_right", "widening_sub", "function", "stream", "In", "InOut", "Out", "Tensor",
 ]
 # fmt: on
 

@@ -17,6 +17,7 @@ from typing import Any
 
 from forgeline.contract.errors import Site
 from forgeline.ir import expr as ir
+from forgeline.ir.stmt import Dim
 from forgeline.ir.types import Type
 from forgeline.ir.visit import postorder
 
@@ -35,6 +36,7 @@ class Writer:
         self._rows: dict[ir.Expr, int] = {}
         self._by_class: dict[type, Callable[[Any], Any]] = {
             tuple: lambda items: [self.write(item) for item in items],
+            Dim: lambda dim: {"dim": self.write(tuple(dim))},
             float: lambda number: {"float": struct.pack(">d", number).hex()},
             bytes: lambda data: {"bytes": base64.b64encode(data).decode()},
             Type: lambda type_: {"type": type_.name},
@@ -83,6 +85,7 @@ class Reader:
         self._exprs: list[ir.Expr] = []
         self._by_tag: dict[str, Callable[[Any], Any]] = {
             "float": lambda digits: struct.unpack(">d", int(digits, 16).to_bytes(8))[0],
+            "dim": lambda fields: Dim(*self.read(fields)),
             "bytes": base64.b64decode,
             "type": Type.parse,
             "expr": self._exprs.__getitem__,

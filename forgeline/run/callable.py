@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections.abc
 import ctypes
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from forgeline.abi.mangle import symbols
 from forgeline.codegen.jit import load
@@ -20,7 +20,7 @@ from forgeline.run.runtime_library import runtime, runtime_symbols
 if TYPE_CHECKING:
     from forgeline.lang.definition import Definition
 
-Function = collections.abc.Callable[..., None]
+Function = collections.abc.Callable[..., Any]
 
 # The user's name for a function could be that of one which its code calls, such as `floor`.
 _SYMBOL = "fl_jit_function"
@@ -34,8 +34,8 @@ class Callable:
     call: Function  # The same as calling this object, without a Python frame.
     enqueue: Function  # Leaves a `Buffer` that the GPU writes on the device, and does not wait for it.
 
-    def __call__(self, /, *arguments: object, **keywords: object) -> None:
-        self.call(*arguments, **keywords)
+    def __call__(self, /, *arguments: object, **keywords: object) -> Any:
+        return self.call(*arguments, **keywords)
 
 
 def jit(definition: Definition, name: str) -> Callable:
@@ -60,7 +60,10 @@ def load_object(compiled: bytes, signature: Signature, symbol: str, target: Targ
     """Load an object that exports `symbol` and its companions."""
     names = symbols(signature, symbol, "", target)
     code = _LoadedCode(compiled, names.argv, names.metadata)
-    call, enqueue = (python_function(code.argv, code.metadata, code, leave_on_device=stays) for stays in (False, True))
+    step = code.address(names.step) if signature.state else None
+    call, enqueue = (
+        python_function(code.argv, code.metadata, code, step=step, leave_on_device=stays) for stays in (False, True)
+    )
     if target.has("profile"):
         return Callable(signature, _reporting_profile(call), _reporting_profile(enqueue))
     return Callable(signature, call, enqueue)
@@ -75,6 +78,7 @@ def check_runs_here(target: Target) -> None:
 class _LoadedCode:
     def __init__(self, compiled: bytes, argv_symbol: str, metadata_symbol: str) -> None:
         self._library = load(compiled, symbols=runtime_symbols())
+        self.address = self._library.address
         self.argv = self._library.address(argv_symbol)
         self.metadata = self._library.address(metadata_symbol)
         self._identity = ctypes.c_void_p(ctypes.CFUNCTYPE(ctypes.c_void_p)(self.metadata)())
@@ -86,10 +90,11 @@ class _LoadedCode:
 
 
 def _reporting_profile(function: Function) -> Function:
-    def run_and_report(*arguments: object, **keywords: object) -> None:
+    def run_and_report(*arguments: object, **keywords: object) -> Any:
         try:
-            function(*arguments, **keywords)
+            result = function(*arguments, **keywords)
             runtime().fl_profile_report()
+            return result
         finally:
             runtime().fl_profile_reset()
 

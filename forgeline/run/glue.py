@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from typing import Any
 
 from forgeline.contract.errors import ForgelineError
 from forgeline.run.runtime_library import runtime
@@ -21,18 +22,21 @@ class _Export(ctypes.Structure):
         ("call", ctypes.c_void_p),
         ("metadata", ctypes.c_void_p),
         ("documentation", ctypes.c_char_p),
+        ("step", ctypes.c_void_p),
     )
 
 
-def python_function(argv: int, metadata: int, owner: object, *, leave_on_device: bool = False) -> Callable[..., None]:
+def python_function(
+    argv: int, metadata: int, owner: object, *, step: int | None = None, leave_on_device: bool = False
+) -> Callable[..., Any]:
     """Wrap the addresses of `name_argv` and `name_metadata`. The result keeps `owner` alive, and raises ForgelineError.
 
-    With `leave_on_device`, a `Buffer` that the GPU writes is not waited for or copied back.
+    With `leave_on_device`, a `Buffer` that the GPU writes is not waited for or copied back. A stream has a `step`.
     """
     create = _CreateFunction(("fl_py_create_function", runtime()))
     options = _ONE_ERROR_TYPE | (_LEAVE_ON_DEVICE if leave_on_device else 0)
-    function: Callable[..., None] = create(
-        ctypes.byref(_Export(call=argv, metadata=metadata)), ForgelineError, owner, options
+    function: Callable[..., Any] = create(
+        ctypes.byref(_Export(call=argv, metadata=metadata, step=step)), ForgelineError, owner, options
     )
     return function
 

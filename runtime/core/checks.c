@@ -144,7 +144,14 @@ static int begin_query(const fl_metadata_t *function, void **argv) {
 int fl_rt_enter(const fl_metadata_t *function, void **argv) {
     const fl_argument_t *arguments = function->arguments;
     const int count = function->argument_count;
-    if (count && !argv) return fl_core_fail(function, FL_ERROR_NULL_ARGUMENT, "The array of arguments is nullptr");
+    const fl_results_t *results = function->results;
+    const int total = count + (!results ? 0 : results->state_bytes ? 1 : results->count);
+    if (total && !argv) return fl_core_fail(function, FL_ERROR_NULL_ARGUMENT, "The array of arguments is nullptr");
+    for (int i = count; i < total; i++) {
+        if (argv[i]) continue;
+        return fl_core_fail(function, FL_ERROR_NULL_ARGUMENT, "%s is nullptr",
+                            results->state_bytes ? "The state" : "The address of a result");
+    }
 
     int status = FL_OK, asks_for_bounds = 0;
     for (int i = 0; i < count && !status; i++) {
@@ -165,6 +172,18 @@ int fl_rt_enter(const fl_metadata_t *function, void **argv) {
         fl_buffer_t *buffer = argv[i];
         if (buffer->device) status = prepare_for_host(function, &arguments[i], buffer);
     }
+    return status;
+}
+
+int fl_rt_enter_stream(const fl_metadata_t *function, void **argv, uint64_t state_bytes) {
+    int status = fl_rt_enter(function, argv);
+    if (status == FL_RT_QUERY) {
+        status = fl_core_fail(function, FL_ERROR_HOST_IS_NULL, "An array has no memory, and a stream answers no query");
+    }
+    int32_t *resume = argv ? argv[function->argument_count] : NULL;
+    if (!resume) return status;
+    memset(resume, 0, (size_t)state_bytes);
+    *resume = status ? -1 : 0;
     return status;
 }
 

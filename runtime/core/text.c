@@ -47,41 +47,6 @@ PRINTF_LIKE(2) static void text_add(text_t *text, const char *format, ...) {
     va_end(values);
 }
 
-/* A scalar, widened to 64 bits. `conversion` is the letter that prints it, as in fl_rt_fail. */
-typedef struct {
-    char conversion;
-    fl_scalar_t value;
-} number_t;
-
-static float float16_value(uint16_t bits) {
-    const uint32_t magnitude = bits & 0x7fffu;
-    fl_scalar_t single = {.u32 = magnitude << 13};
-    if (magnitude >= 0x7c00u) {
-        single.u32 |= 0x7f800000u;
-    } else {
-        single.f32 *= 0x1p112f; /* the difference between the two exponent biases */
-    }
-    return bits & 0x8000u ? -single.f32 : single.f32;
-}
-
-static number_t number_at(const void *address, int32_t type) {
-    fl_scalar_t stored = {.u64 = 0};
-    memcpy(&stored, address, type == FL_HANDLE ? sizeof(void *) : (size_t)type_bytes(type));
-    switch (type) {
-    case FL_BOOL: return (number_t){'b', stored};
-    case FL_HANDLE: return (number_t){'p', stored};
-    case FL_INT8: return (number_t){'d', {.i64 = stored.i8}};
-    case FL_INT16: return (number_t){'d', {.i64 = stored.i16}};
-    case FL_INT32: return (number_t){'d', {.i64 = stored.i32}};
-    case FL_INT64: return (number_t){'d', stored};
-    case FL_FLOAT16: return (number_t){'f', {.f64 = float16_value(stored.u16)}};
-    case FL_BFLOAT16: stored.u32 <<= 16; return (number_t){'f', {.f64 = stored.f32}};
-    case FL_FLOAT32: return (number_t){'f', {.f64 = stored.f32}};
-    case FL_FLOAT64: return (number_t){'e', stored};
-    default: return (number_t){'u', stored};
-    }
-}
-
 static void text_add_number(text_t *text, number_t number) {
     fl_scalar_t value = number.value;
     /* The sign of a NaN depends on the processor. */

@@ -38,6 +38,21 @@ typedef struct {
     void *methods, *slots, *traverse, *clear, *free;
 } PyModuleDef;
 
+typedef struct {
+    int slot;
+    union {
+        void (*function)(void);
+        void *data;
+    } value;
+} PyType_Slot;
+
+typedef struct {
+    const char *name;
+    int bytes, item_bytes;
+    unsigned flags;
+    PyType_Slot *slots;
+} PyType_Spec;
+
 enum { METH_FASTCALL_WITH_KEYWORDS = 0x80 | 0x2, PYBUF_RECORDS_RO = 0x1c, PYTHON_ABI_VERSION = 3 };
 
 #define PYTHON_FUNCTIONS(X)                                                                                            \
@@ -87,6 +102,15 @@ enum { METH_FASTCALL_WITH_KEYWORDS = 0x80 | 0x2, PYBUF_RECORDS_RO = 0x1c, PYTHON
     X(PyObject *, PyUnicode_FromFormatV, (const char *, va_list))                                                      \
     X(PyObject *, PyUnicode_InternFromString, (const char *))                                                          \
     X(PyObject *, Py_BuildValue, (const char *, ...))                                                                  \
+    X(PyObject *, PyBool_FromLong, (long))                                                                             \
+    X(PyObject *, PyFloat_FromDouble, (double))                                                                        \
+    X(PyObject *, PyLong_FromLongLong, (long long))                                                                    \
+    X(PyObject *, PyLong_FromUnsignedLongLong, (unsigned long long))                                                   \
+    X(void, PyObject_Free, (void *))                                                                                   \
+    X(PyObject *, PyObject_SelfIter, (PyObject *))                                                                     \
+    X(int, PyTuple_SetItem, (PyObject *, Py_ssize_t, PyObject *))                                                      \
+    X(PyObject *, PyType_FromSpec, (PyType_Spec *))                                                                    \
+    X(PyObject *, PyType_GenericAlloc, (PyObject *, Py_ssize_t))                                                       \
     X(void, Py_DecRef, (PyObject *))                                                                                   \
     X(void, Py_IncRef, (PyObject *))                                                                                   \
     X(int, Py_IsInitialized, (void))

@@ -66,10 +66,15 @@ static int bind_keyword(const function_t *function, slot_t *slots, PyObject *nam
     return 1;
 }
 
+/* The default of a pipeline's parameter is only a suggestion to tools. */
+static int may_be_left_out(const fl_metadata_t *metadata, Py_ssize_t index) {
+    return metadata->results && metadata->arguments[index].flags & FL_ARGUMENT_HAS_DEFAULT;
+}
+
 static int bind_arguments(const function_t *function, slot_t *slots, PyObject *const *values, Py_ssize_t positional,
                           PyObject *keywords, void **stream) {
     const int count = function->metadata->argument_count;
-    if (positional > count || (positional < count && !keywords)) {
+    if (positional > count || (positional < count && !keywords && !function->metadata->results)) {
         return raise_binding(function, "Expected %s %d positional arguments, but saw %zd.",
                              positional > count ? "at most" : "exactly", count, positional);
     }
@@ -79,7 +84,7 @@ static int bind_arguments(const function_t *function, slot_t *slots, PyObject *c
         if (!bind_keyword(function, slots, py.PyTuple_GetItem(keywords, i), values[positional + i], stream)) return 0;
     }
     for (int i = 0; i < count; i++) {
-        if (slots[i].value) continue;
+        if (slots[i].value || may_be_left_out(function->metadata, i)) continue;
         return raise_binding(function, "Argument %s was not specified by either positional or keyword argument.",
                              slots[i].argument->name);
     }
@@ -124,6 +129,8 @@ static int run_function(const function_t *function, slot_t *slots, void **argv, 
 static int read_and_run(const function_t *function, slot_t *slots, void **argv, void *stream) {
     for (int i = 0; i < function->metadata->argument_count; i++) {
         slots[i].stream = stream;
+        argv[i] = (void *)&slots[i].argument->default_value;
+        if (!slots[i].value) continue;
         if (!(slots[i].argument->role == FL_ROLE_SCALAR ? read_scalar(&slots[i]) : read_array(&slots[i]))) return 0;
         argv[i] = slots[i].passed;
     }
@@ -138,33 +145,45 @@ static int read_and_run(const function_t *function, slot_t *slots, void **argv, 
     return raise_message(function, NULL, status, message);
 }
 
-static PyObject *call_function(PyObject *self, PyObject *const *values, Py_ssize_t positional, PyObject *keywords) {
-    const function_t *function = py.PyCapsule_GetPointer(self, NULL);
-    const int count = function->metadata->argument_count;
-    slot_t stack_slots[SLOTS_ON_STACK], *slots = stack_slots;
-    void *stack_argv[SLOTS_ON_STACK], **argv = stack_argv;
-    if (count > SLOTS_ON_STACK) {
-        slots = malloc((size_t)count * (sizeof *slots + sizeof *argv));
-        if (!slots) return py.PyErr_NoMemory();
-        argv = (void **)(slots + count);
-    }
-    for (int i = 0; i < count; i++) {
+/* Whether it succeeds or not, the slots must then be released. */
+static int bind_and_run(const function_t *function, slot_t *slots, void **argv, PyObject *const *values,
+                        Py_ssize_t positional, PyObject *keywords) {
+    for (int i = 0; i < function->metadata->argument_count; i++) {
         slots[i].function = function;
         slots[i].argument = &function->metadata->arguments[i];
         slots[i].value = slots[i].capsule = slots[i].view.obj = NULL;
+        slots[i].passed = NULL;
         slots[i].producer = 0;
     }
-
     void *stream = NULL;
-    const int succeeded = bind_arguments(function, slots, values, positional, keywords, &stream) &&
-                          read_and_run(function, slots, argv, stream);
+    return bind_arguments(function, slots, values, positional, keywords, &stream) &&
+           read_and_run(function, slots, argv, stream);
+}
 
-    for (int i = 0; i < count; i++) {
+static void release_slots(const function_t *function, slot_t *slots) {
+    for (int i = 0; i < function->metadata->argument_count; i++) {
         if (slots[i].view.obj) py.PyBuffer_Release(&slots[i].view);
         if (slots[i].capsule) py.Py_DecRef(slots[i].capsule);
     }
+}
+
+/* Each result has a slot too, after the arguments, for its scalar alone. */
+static PyObject *call_function(PyObject *self, PyObject *const *values, Py_ssize_t positional, PyObject *keywords) {
+    const function_t *function = py.PyCapsule_GetPointer(self, NULL);
+    const fl_results_t *results = function->metadata->results;
+    const int count = function->metadata->argument_count, total = count + (results ? results->count : 0);
+    slot_t stack_slots[SLOTS_ON_STACK], *slots = stack_slots;
+    void *stack_argv[SLOTS_ON_STACK], **argv = stack_argv;
+    if (total > SLOTS_ON_STACK) {
+        slots = malloc((size_t)total * (sizeof *slots + sizeof *argv));
+        if (!slots) return py.PyErr_NoMemory();
+        argv = (void **)(slots + total);
+    }
+    for (int i = count; i < total; i++) argv[i] = &slots[i].scalar;
+
+    const int succeeded = bind_and_run(function, slots, argv, values, positional, keywords);
+    release_slots(function, slots);
+    PyObject *result = succeeded ? result_object(results, argv + count) : NULL;
     if (slots != stack_slots) free(slots);
-    if (!succeeded) return NULL;
-    py.Py_IncRef(py.None);
-    return py.None;
+    return result;
 }

@@ -12,6 +12,7 @@ enum {
 typedef struct {
     PyMethodDef definition;
     int (*call)(void **argv);
+    int (*step)(void *state, int capacity, void **items); /* of a stream */
     const fl_metadata_t *metadata;
     PyObject *error_type;
     PyObject *code_owner; /* keeps the machine code loaded; may be NULL */

@@ -6,6 +6,7 @@ struct fl_py_export {
     int (*call)(void **argv);
     const fl_metadata_t *(*metadata)(void);
     const char *documentation;
+    int (*step)(void *state, int capacity, void **items);
 };
 
 int fl_py_start(void);
@@ -52,9 +53,9 @@ void *fl_py_create_function(const struct fl_py_export *exported, void *error_typ
     function_t *function = malloc(sizeof *function);
     if (!function) return py.PyErr_NoMemory();
     const fl_metadata_t *metadata = exported->metadata();
-    const PyMethodDef definition = {metadata->name, call_function, METH_FASTCALL_WITH_KEYWORDS,
-                                    exported->documentation};
-    *function = (function_t){definition, exported->call, metadata, error_type, code_owner, options};
+    const PyMethodDef definition = {metadata->name, exported->step ? start_stream : call_function,
+                                    METH_FASTCALL_WITH_KEYWORDS, exported->documentation};
+    *function = (function_t){definition, exported->call, exported->step, metadata, error_type, code_owner, options};
     PyObject *capsule = py.PyCapsule_New(function, NULL, destroy_function);
     if (!capsule) {
         free(function);
@@ -83,14 +84,14 @@ static int cuda_check(void **argv) {
 }
 
 static const fl_metadata_t *cuda_check_metadata(void) {
-    static const fl_metadata_t METADATA = {FL_METADATA_VERSION, 0, NULL, "cuda_check", ""};
+    static const fl_metadata_t METADATA = {FL_METADATA_VERSION, 0, NULL, "cuda_check", "", NULL};
     return &METADATA;
 }
 
 static const struct fl_py_export OWN_EXPORTS[] = {
     {"cuda_check", cuda_check, cuda_check_metadata,
-     "cuda_check(*, stream=None)\n--\n\nWait for the stream, and raise if a kernel found a fault."},
-    {NULL, NULL, NULL, NULL},
+     "cuda_check(*, stream=None)\n--\n\nWait for the stream, and raise if a kernel found a fault.", NULL},
+    {NULL, NULL, NULL, NULL, NULL},
 };
 
 static int add_functions(PyObject *module, PyObject *error_type, const struct fl_py_export *exports) {

@@ -17,6 +17,8 @@ ERROR_CODES = {
     Fault.SPECIALIZE: ErrorCode.SPECIALIZE_FAIL,
     Fault.UNALIGNED: ErrorCode.UNALIGNED,
     Fault.EXTERN: ErrorCode.GENERIC,
+    Fault.ZERO_DIVISOR: ErrorCode.ZERO_DIVISOR,
+    Fault.TOO_DEEP: ErrorCode.TOO_DEEP,
 }
 
 

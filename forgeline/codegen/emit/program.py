@@ -21,9 +21,9 @@ def host_address(buffer: str) -> str:
 
 
 class Program:
-    def __init__(self, module: Module, machine: Machine) -> None:
+    def __init__(self, module: Module, machine: Machine, unit: Unit | None = None) -> None:
         self.module = module
-        self.unit = Unit(machine)
+        self.unit = unit or Unit(machine)
         self.expansion = Expander(machine)
         self._constants = {host_address(constant.name): constant for constant in module.constants}
         self._alias_groups = _alias_groups(module)

@@ -39,9 +39,13 @@ def _hold(fn: Function, stmt: Allocate, ledger: str, memory: Value, size: Value,
     count_memory(fn, stmt, size)
 
 
+def _heap_memory(fn: Function, stmt: Allocate, size: Value) -> Value:
+    return fn.call("noalias align 64 ptr", "fl_rt_alloc", fn.lookup(names.METADATA), fn.unit.string(stmt.name), size)
+
+
 def _on_heap(fn: Function, stmt: Allocate) -> Value:
     size = _checked_bytes(fn, stmt)
-    memory = fn.call("noalias align 64 ptr", "fl_rt_alloc", fn.lookup(names.METADATA), fn.unit.string(stmt.name), size)
+    memory = _heap_memory(fn, stmt, size)
     _hold(fn, stmt, names.HEAP_LEDGER, memory, size, ErrorCode.OUT_OF_MEMORY)
     introduce(fn, stmt, memory)
     return memory
@@ -63,11 +67,30 @@ def _mirrored(fn: Function, stmt: Allocate) -> None:
     fn.unwinder.always(lambda: fn.call("void", "fl_rt_device_release", call, descriptor), stmt.name)
 
 
+def _from_caller(fn: Function, stmt: Allocate) -> None:
+    introduce(fn, stmt, fn.lookup(names.caller_address(stmt.name)))
+
+
+def _kept(fn: Function, stmt: Allocate) -> None:
+    place = fn.lookup(names.caller_address(stmt.name))
+    size, absent, present = _checked_bytes(fn, stmt), fn.label("absent"), fn.label("present")
+    fn.branch(fn.assign("i1", f"icmp eq {fn.load('ptr', place)}, null"), absent, present, is_rare=True)
+    fn.start(absent)
+    with fn.scope():
+        memory = _heap_memory(fn, stmt, size)
+        fn.unwinder.exit_if(fn.assign("i1", f"icmp eq {memory}, null"), lambda: i32(ErrorCode.OUT_OF_MEMORY))
+        fn.store(memory, place)
+    fn.fall_into(present)
+    introduce(fn, stmt, fn.load("ptr", place))
+
+
 _ALLOCATORS: dict[Memory, Callable[[Function, Allocate], object]] = {
     Memory.STACK: allocate_on_stack,
     Memory.HEAP: _on_heap,
     Memory.DEVICE: _on_device,
     Memory.MIRRORED: _mirrored,
+    Memory.CALLER: _from_caller,
+    Memory.KEPT: _kept,
 }
 
 

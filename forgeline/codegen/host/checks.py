@@ -40,6 +40,8 @@ def fail_unless(fn: Function, stmt: s.Assert) -> None:
     def report() -> Value:
         with fn.scope():
             code = i32(ERROR_CODES[stmt.fault]) if stmt.code is None else fn.value(stmt.code)
+            if not stmt.message and stmt.code is not None:
+                return code
             message = _message(fn, stmt.message)
         return fn.call("i32", "fl_rt_fail", fn.lookup(METADATA), code, *message, attributes="cold")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from forgeline.abi.mangle import symbols
-from forgeline.codegen.host.exports import define_direct_call, define_variant_functions
+from forgeline.codegen.host.exports import ARGV, CAPACITY, ITEMS, STATE, define_calls, define_variant_functions
 from forgeline.codegen.llvm.builder import Builder
 from forgeline.codegen.llvm.syntax import Value
 from forgeline.codegen.llvm.unit import Unit
@@ -22,19 +22,20 @@ def dispatcher_unit(signature: Signature, name: str, variants: Sequence[tuple[Ta
     exported = symbols(signature, name, namespace, targets[-1])
     inner = [symbols(signature, symbol, "", target) for target, symbol in variants]
     state = define_variant_functions(unit, name, exported, targets)
-    argv = Value("ptr", "%argv")
 
-    builder = Builder(unit)
-    chosen = _switch(builder, state, "i32", [each.argv for each in inner], argv)
-    builder.emit(f"ret {chosen}")
-    builder.finish("i32", exported.argv, (argv,))
+    forwarded = {exported.argv: ([each.argv for each in inner], (ARGV,))}
+    stepping = {exported.step: ([each.step for each in inner], (STATE, CAPACITY, ITEMS))} if signature.state else {}
+    for symbol, (callees, parameters) in (*forwarded.items(), *stepping.items()):
+        builder = Builder(unit)
+        builder.emit(f"ret {_switch(builder, state, 'i32', callees, *parameters)}")
+        builder.finish("i32", symbol, parameters)
 
     builder = Builder(unit)
     _switch(builder, state, "ptr", [each.metadata for each in inner])
     builder.emit(f"ret {builder.call('ptr', inner[-1].metadata)}")
     builder.finish("ptr", exported.metadata, ())
 
-    define_direct_call(unit, signature, exported)
+    define_calls(unit, signature, exported)
     return unit
 
 

@@ -16,6 +16,9 @@ from forgeline.ir.types import HANDLE, Type
 
 _NOT_CHOSEN = -1
 
+ARGV = Value("ptr", "%argv")
+STATE, CAPACITY, ITEMS = Value("ptr", "%state"), Value("i32", "%capacity"), Value("ptr", "%items")
+
 
 def _constant(unit: Unit, field: Integer | Pointer | Record) -> Value:
     if isinstance(field, Integer):
@@ -38,7 +41,24 @@ def _parameter(argument: Argument, name: str) -> Value:
     return Value(f"{type_name(type_)} {extension(type_)}".rstrip(), name)
 
 
-def define_direct_call(unit: Unit, signature: Signature, symbols: Symbols) -> None:
+def define_calls(unit: Unit, signature: Signature, symbols: Symbols) -> None:
+    """The entry points that take their arguments as C does."""
+    define_direct_call(unit, signature, symbols.function, symbols.argv)
+    if not signature.state:
+        return
+    items = [Value("ptr", f"%item{position}") for position in range(len(signature.result_types))]
+    for symbol, parameters in ((symbols.next, (STATE, *items)), (symbols.fill, (STATE, CAPACITY, *items))):
+        builder = Builder(unit)
+        capacity = builder.call("i32", "llvm.smax.i32", CAPACITY, i32(0)) if CAPACITY in parameters else i32(1)
+        builder.emit(f"ret {builder.call('i32', symbols.step, STATE, capacity, builder.scratch(items))}")
+        builder.finish("i32", symbol, parameters)
+    builder = Builder(unit)
+    builder.call("i32", symbols.step, STATE, i32(-1), NULL)
+    builder.emit("ret void")
+    builder.finish("void", symbols.finalize, (STATE,))
+
+
+def define_direct_call(unit: Unit, signature: Signature, symbol: str, argv_symbol: str, prefix: str = "i32") -> None:
     """The function that takes its arguments as C does, and hands their addresses to the one that takes `argv`."""
     builder = Builder(unit)
     parameters = [_parameter(argument, builder.name()) for argument in signature.arguments]
@@ -51,8 +71,9 @@ def define_direct_call(unit: Unit, signature: Signature, symbols: Symbols) -> No
         value = as_handle(builder, parameter) if type_ is HANDLE else Value(type_name(type_), parameter.text)
         addresses.append(builder.slot("i64"))
         builder.store(builder.convert("zext", value, stored_type_name(type_)), addresses[-1])
-    builder.emit(f"ret {builder.call('i32', symbols.argv, builder.scratch(addresses))}")
-    builder.finish("i32", symbols.function, parameters)
+    written = [STATE] if signature.state else [Value("ptr", builder.name()) for _ in signature.result_types]
+    builder.emit(f"ret {builder.call('i32', argv_symbol, builder.scratch(addresses + written))}")
+    builder.finish(prefix, symbol, written + parameters if signature.state else parameters + written)
 
 
 def define_variant_functions(unit: Unit, name: str, symbols: Symbols, targets: Sequence[Target]) -> Value:

@@ -20,3 +20,7 @@ def stage_number(stage: str) -> str:
 
 def device_address(buffer: str) -> str:
     return f"&&device {buffer}"
+
+
+def caller_address(buffer: str) -> str:
+    return f"&&caller {buffer}"

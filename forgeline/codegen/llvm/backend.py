@@ -48,9 +48,18 @@ class Optimized:
     """A unit that has been through LLVM's passes. It takes in what it calls of `libraries`: bitcode or text.
 
     With `thorough`, that is LLVM's whole pipeline. Otherwise it is three quick passes, and more only where needed.
+    Vectorising and unrolling loops are the schedule's to ask for; `schedules_loops` is for code that has none.
     """
 
-    def __init__(self, unit: Unit, libraries: Sequence[bytes | str] = (), *, thorough: bool = False) -> None:
+    def __init__(
+        self,
+        unit: Unit,
+        libraries: Sequence[bytes | str] = (),
+        *,
+        thorough: bool = False,
+        schedules_loops: bool = False,
+    ) -> None:
+        self._schedules_loops = schedules_loops
         machine = unit.machine
         self._machine = _target_machine(machine.triple, machine.cpu, machine.features, machine.abi)
         layout = str(self._machine.target_data)
@@ -83,9 +92,9 @@ class Optimized:
                 definition.linkage = "internal"
 
     def _pass_builder(self, *, packs_scalars: bool = False) -> Any:
-        """It serves for one run only. Vectorising and unrolling loops are the schedule's to ask for."""
+        """It serves for one run only."""
         options = llvm.create_pipeline_tuning_options(speed_level=3)
-        options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = False
+        options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = self._schedules_loops
         options.slp_vectorization = packs_scalars
         return llvm.create_pass_builder(self._machine, options)
 

@@ -61,6 +61,7 @@ def freeze(
         constants=tuple(as_constant(scope.names[buffer], buffer) for buffer in scope.constants),
         requirements=tuple(_requirement(scope, requirement) for requirement in requirements),
         is_traced=target.has("trace_pipeline"),
+        routines=tuple(scope.routines.values()),
     )
     return Definition(PipelineBody(pipeline), target)
 

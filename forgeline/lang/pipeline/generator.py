@@ -12,6 +12,7 @@ from forgeline.lang import callable as compiled
 from forgeline.lang import registry
 from forgeline.lang.context import AutoschedulerParams, GeneratorContext, active_generator_context
 from forgeline.lang.definition import Definition
+from forgeline.lang.descriptor import Descriptor
 from forgeline.lang.pipeline import running
 from forgeline.lang.pipeline.building import Build
 from forgeline.lang.pipeline.declarations import GeneratorParam, Port, declared
@@ -146,6 +147,8 @@ def generator(name: str = "") -> Callable[[type], Any]:
         registered: type[Generator] = type(cls)(cls.__name__, bases, identity)
         entry = Entry(name or registry.default_name(cls), _Blueprint(registered), cls.__module__, site)
         registered._fl_entry = registry.register(entry)
+        if not hasattr(cls, "descriptor"):
+            registered.descriptor = Descriptor.of(entry, cls)  # type: ignore[attr-defined]
         return registered
 
     return decorate

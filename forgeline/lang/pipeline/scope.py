@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from forgeline.contract.target import Target
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import Op
-from forgeline.ir.module import shape_var
+from forgeline.ir.module import Routine, shape_var
 from forgeline.ir.visit import rewrite
+from forgeline.lang import routines
 from forgeline.lang import target as public
 from forgeline.lang.embedding import layout
 from forgeline.lang.functions.maths import make_strict
@@ -29,6 +30,7 @@ class Scope:
         self.names: dict[Source, str] = {}
         self.buffers: dict[Source, tuple[str, ...]] = {}
         self.constants: list[ParameterState] = []
+        self.routines: dict[str, Routine] = {}  # Those that the expressions so far call.
         self._space = Namespace()
         self._memos: dict[FuncState | None, dict[ir.Expr, ir.Expr]] = {}
         for parameter in (*arguments, *graph.written):
@@ -73,6 +75,8 @@ class Scope:
         """`consumer` is the Func whose definition it is in, which decides the wrappers that its calls go through."""
 
         def rename(node: ir.Expr) -> ir.Expr:
+            if routine := routines.called_by(node):
+                self.routines[routine.name] = routine
             if node.op is Op.LOAD:
                 source = node.data.owner if consumer is None else callee(node.data.owner, consumer)
                 return ir.load(self.buffers[source][node.data.part], node.type, *node.args)

@@ -19,6 +19,7 @@ from forgeline.ir.expr import Op
 from forgeline.ir.module import Constant, shape_var
 from forgeline.ir.types import Type as IrType
 from forgeline.ir.visit import rewrite
+from forgeline.lang import routines
 from forgeline.lang.definition import Definition
 from forgeline.lang.embedding import embedded
 from forgeline.lang.names import Name
@@ -110,6 +111,8 @@ class _Thaw:
 
     def __init__(self, frozen: model.PipelineDef, given: Mapping[str, object]) -> None:
         self._frozen = frozen
+        for routine in frozen.routines:
+            routines.declare(routine)
         self._sources: dict[str, Source] = {}
         self._buffers: dict[str, Name] = {}
         self._variables: dict[ir.Expr, ir.Expr] = {}

@@ -12,7 +12,7 @@ static fl_argument_t arguments[] = {
      .flags = FL_ARGUMENT_HAS_MINIMUM | FL_ARGUMENT_HAS_MAXIMUM},
     {.name = "result", .role = FL_ROLE_OUTPUT, .type = FL_UINT16, .dimensions = 2},
 };
-static const fl_metadata_t FUNCTION = {FL_METADATA_VERSION, 3, arguments, "scale", "host"};
+static const fl_metadata_t FUNCTION = {FL_METADATA_VERSION, 3, arguments, "scale", "host", NULL};
 
 static uint16_t memory[4096];
 static fl_buffer_t *source, *result;
@@ -80,7 +80,7 @@ TEST(a_scalar_must_be_in_its_range) {
     CHECK(enter() == FL_ERROR_PARAM_TOO_SMALL);
 
     const fl_argument_t small = {.name = "k", .type = FL_INT8, .minimum = {.i8 = -3}, .flags = FL_ARGUMENT_HAS_MINIMUM};
-    const fl_metadata_t function = {FL_METADATA_VERSION, 1, &small, "f", "host"};
+    const fl_metadata_t function = {FL_METADATA_VERSION, 1, &small, "f", "host", NULL};
     CHECK(fl_rt_enter(&function, (void *[]){&(int8_t){100}}) == FL_RT_RUN);
     CHECK_ERROR(fl_rt_enter(&function, (void *[]){&(int8_t){-4}}), FL_ERROR_PARAM_TOO_SMALL,
                 "-4 but must be at least -3");

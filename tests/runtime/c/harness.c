@@ -11,7 +11,7 @@ static int test_count;
 int errors_reported;
 pthread_t reporting_thread;
 char printed[8192];
-const fl_metadata_t SOME_FUNCTION = {FL_METADATA_VERSION, 0, NULL, "some_function", "host"};
+const fl_metadata_t SOME_FUNCTION = {FL_METADATA_VERSION, 0, NULL, "some_function", "host", NULL};
 
 void register_test(const char *name, void (*body)(void)) {
     tests[test_count].name = name;

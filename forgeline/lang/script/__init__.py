@@ -1,0 +1,1 @@
+"""A subset of Python, read from its source: functions and streams."""

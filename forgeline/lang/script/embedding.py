@@ -1,0 +1,81 @@
+"""A call of a function on a pipeline's expressions."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from forgeline.contract.errors import ForgelineError
+from forgeline.contract.reads import text_digest
+from forgeline.ir import expr as ir
+from forgeline.ir.module import Routine, result_buffer
+from forgeline.ir.stmt import Allocate, Block, If, Store
+from forgeline.ir.types import Type
+from forgeline.ir.visit import replace_nodes, substitute
+from forgeline.lang import routines
+from forgeline.lang.expr import ExprLike, to_ir, wrap
+from forgeline.lang.records import Writer
+from forgeline.lang.script import values
+from forgeline.lang.script.annotations import optional_type, tensor_use
+from forgeline.lang.script.reading import read_routine
+from forgeline.lang.script.source import Source
+
+_DIGEST_DIGITS = 12
+
+
+def call_on_expressions(source: Source, arguments: Mapping[str, object]) -> Any:
+    """An Expr, or a tuple of them."""
+    passed: list[ir.Expr] = []
+    symbolic = dict(arguments)
+    for name, value in arguments.items():
+        annotation = source.annotation(name)
+        if tensor_use(annotation) or (name in source.params and isinstance(value, ExprLike)):
+            raise ForgelineError(f"in a pipeline, {source.name} can take only scalars, and constants for its params")
+        if isinstance(value, ExprLike):
+            type_ = optional_type(annotation)
+            passed.append(values.coerced(to_ir(value), type_, f"'{name}'") if isinstance(type_, Type) else to_ir(value))
+            symbolic[name] = ir.var(f"{name}$", passed[-1].type)
+    routine, type_ = read_routine(source, symbolic)
+    results = iter(_as_expressions(routine, passed) or _as_calls(routine, passed))
+    return values.mapped(lambda _: wrap(next(results)), type_)
+
+
+def _as_calls(routine: Routine, passed: Sequence[ir.Expr]) -> list[ir.Expr]:
+    writer = Writer()
+    digest = text_digest(json.dumps([writer.write(routine), writer.table]))[:_DIGEST_DIGITS]
+    routine = routines.declare(replace(routine, name=f"{routine.name}${digest}"))
+    return [ir.call(f"{routine.name}.{at}", type_, *passed, pure=True) for at, type_ in enumerate(routine.results)]
+
+
+def _as_expressions(routine: Routine, passed: Sequence[ir.Expr]) -> list[ir.Expr] | None:
+    """Code with no loops, arrays or checks is one expression, whose bounds the pipeline can work out."""
+    known = _after(routine.body, {})
+    if known is None or routine.constants:
+        return None
+    arguments = {parameter.data: value for parameter, value in zip(routine.parameters, passed, strict=True)}
+    return [substitute(known[ir.load(result_buffer(at), type_)], arguments) for at, type_ in enumerate(routine.results)]
+
+
+def _after(block: Block, before: Mapping[ir.Expr, ir.Expr]) -> dict[ir.Expr, ir.Expr] | None:
+    """The value of each variable when the block ends."""
+    known = dict(before)
+    for stmt in block:
+        match stmt:
+            case Allocate(dims=()):
+                pass
+            case Store(name, (), value) if ir.IMPURE not in value.reads:
+                known[ir.load(name, value.type)] = replace_nodes(value, known)
+            case If(condition, then, otherwise):
+                taken, other = _after(then, known), _after(otherwise, known)
+                if taken is None or other is None:
+                    return None
+                holds = replace_nodes(condition, known)
+                for variable, value in taken.items():
+                    alternative = other.get(variable, value)
+                    known[variable] = value if value is alternative else ir.select(holds, value, alternative)
+                known = other | known
+            case _:
+                return None
+    return known

@@ -1,0 +1,214 @@
+"""`@function` and `@stream`: Python that is a generator, and that other compiled code can call."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import FunctionType
+from typing import Any
+
+from forgeline.contract.errors import ForgelineError, blame, suggestion
+from forgeline.contract.signature import Signature
+from forgeline.contract.target import Target
+from forgeline.lang import callable as native
+from forgeline.lang import registry
+from forgeline.lang.definition import Definition
+from forgeline.lang.descriptor import Descriptor
+from forgeline.lang.expr import ExprLike
+from forgeline.lang.param_values import checked_value, param_kind
+from forgeline.lang.pipeline.naming import identifier
+from forgeline.lang.registry import DeclaredArgument, DeclaredParam, Entry, Setting
+from forgeline.lang.script import parameters, reading
+from forgeline.lang.script.annotations import ValueType, scalar_type
+from forgeline.lang.script.body import Callee, ScriptBody
+from forgeline.lang.script.code import Callees
+from forgeline.lang.script.compiled import Compiled
+from forgeline.lang.script.embedding import call_on_expressions
+from forgeline.lang.script.source import Source
+from forgeline.lang.sites import fail, user_site
+from forgeline.lang.target import compiler_target
+from forgeline.lang.types import Type
+
+
+@dataclass(frozen=True)
+class _Blueprint:
+    source: Source
+    noalias: bool
+    abi_tags: tuple[str, ...]
+
+    def _kinds(self) -> dict[str, type]:
+        kinds = {}
+        for name, default in self.source.params.items():
+            kind = float if self.source.annotation(name) is float else param_kind(default)
+            if kind is None or name == "target":
+                message = "a param is a bool, int, float, str or Type, and is not named 'target'"
+                fail(f"'{name}' cannot be a param: {message}", self.source.parameter_site(name))
+            kinds[name] = kind
+        return kinds | {f"{each.name}.type": Type for each in self.arguments() if not each.types}
+
+    def params(self) -> tuple[DeclaredParam, ...]:
+        defaults = self.source.params
+        return tuple(DeclaredParam(name, kind.__name__, defaults.get(name)) for name, kind in self._kinds().items())
+
+    def arguments(self) -> tuple[DeclaredArgument, ...]:
+        return tuple(
+            DeclaredArgument(each.name, each.role, (each.type,) if each.type else (), each.dimensions)
+            for each in reading.declared_arguments(self.source)
+        )
+
+    def _resolved(self, name: str, settings: Mapping[str, Setting]) -> dict[str, object]:
+        kinds, params = self._kinds(), dict(self.source.params)
+        for key, (value, site) in settings.items():
+            if key not in kinds:
+                is_fixed = key.removesuffix(".type") in self.source.signature.parameters and key.endswith(".type")
+                hint = ", since its source fixes that type" if is_fixed else suggestion(key, kinds)
+                fail(f"Generator {name} has no GeneratorParam named '{key}'{hint}", site or self.source.site)
+            with blame(site or self.source.site):
+                params[key] = checked_value(key, kinds[key], value)
+        for key in kinds:
+            if key not in params:
+                fail(f"{name} needs the param {key}, such as {key}=float32", self.source.site)
+        return params
+
+    def define(self, name: str, target: Target, settings: Mapping[str, Setting]) -> Definition:
+        source, params, callees = self.source, self._resolved(name, settings), Callees(target)
+        declared = reading.declared_result(source)
+        if isinstance(declared, tuple) and any(isinstance(member, tuple) for member in declared):
+            fail(f"{name} cannot be exported, since it gives tuples within a tuple", source.site)
+        body = reading.read(source, reading.signature_of(source, params, noalias=self.noalias), params, callees)
+        apart = tuple(Callee(symbol, callees.names[symbol], each) for symbol, each in sorted(callees.bodies.items()))
+        return Definition(replace(body, callees=apart, abi_tags=self.abi_tags), target, params)
+
+
+def _compile(entry: Entry, target: object, params: Mapping[str, object]) -> native.Callable:
+    definition = entry.define(compiler_target(target, "HL_JIT_TARGET"), params, dict.fromkeys(params, user_site()))
+    return native.Callable(definition, identifier(entry.name.rpartition(".")[2]))
+
+
+def _implied_params(entry: Entry, arguments: Mapping[str, Any]) -> dict[str, object]:
+    """The types and ranks that the source leaves open, from the arrays that are given."""
+    implied: dict[str, object] = {}
+    for name, array in arguments.items():
+        if type_ := scalar_type(getattr(array, "dtype", None)):
+            implied |= {f"{name}.type": type_.name, f"{name}.dim": array.ndim}
+    return {key: implied[key] for key in entry.missing_params if key in implied}
+
+
+class _Runner:
+    """It compiles once for each set of params."""
+
+    def __init__(self, entry: Entry) -> None:
+        self._entry = entry
+        self._callables: dict[str, native.Callable] = {}
+
+    def __call__(self, params: Mapping[str, object], /, *args: object, **keywords: object) -> Any:
+        if repr(params) not in self._callables:
+            self._callables[repr(params)] = _compile(self._entry, None, params)
+        return self._callables[repr(params)](*args, **keywords)
+
+
+class PipelineFunction:
+    """It takes the pipeline's inputs and outputs, and its params by keyword."""
+
+    def __init__(self, entry: Entry) -> None:
+        self._fl_entry, self._run = entry, _Runner(entry)
+
+    def __call__(self, /, *args: object, **keywords: object) -> None:
+        entry = self._fl_entry
+        params = {param.name: keywords.pop(param.name) for param in entry.params if param.name in keywords}
+        named = dict(zip((argument.name for argument in entry.arguments), args, strict=False)) | keywords
+        self._run(_implied_params(entry, named) | params, *args, **keywords)
+
+
+class Function(Compiled):
+    """What `@function` and `@stream` make. `py_func` is the function as it was written."""
+
+    def __init__(self, source: Source, name: str, inline: bool, noalias: bool, abi_tags: tuple[str, ...]) -> None:
+        functools.update_wrapper(self, source.function)
+        self.source, self.inline, self.py_func = source, inline, source.function
+        self._blueprint = _Blueprint(source, noalias, abi_tags)
+        entry = Entry(
+            name or registry.default_name(self.py_func), self._blueprint, self.py_func.__module__, source.site
+        )
+        # A function that is made inside another may be made many times, and no rule could name it.
+        self._fl_entry = entry if "<" in entry.name else registry.register(entry)
+        self._run = _Runner(entry)
+
+    def __repr__(self) -> str:
+        return f"<forgeline {'stream' if self.source.is_generator else 'function'} {self._fl_entry.name}>"
+
+    @property
+    def descriptor(self) -> Descriptor:
+        blueprint = self._blueprint
+        return Descriptor.of(self._fl_entry, self.py_func, self.inline, blueprint.noalias, blueprint.abi_tags)
+
+    def compile_to_callable(
+        self, target: object = None, generator_params: Mapping[str, object] | None = None
+    ) -> native.Callable:
+        """Compile in this process, by default for the host."""
+        return _compile(self._fl_entry, target, dict(generator_params or {}))
+
+    def __call__(self, /, *args: object, **keywords: object) -> Any:
+        """On a pipeline's expressions, give an expression. On numbers and arrays, compile once and run."""
+        with blame(user_site()):
+            arguments = parameters.matched(self.source, list(args), keywords)
+            if any(isinstance(value, ExprLike) for value in arguments.values()):
+                if self.source.is_generator:
+                    raise ForgelineError("a pipeline cannot call a stream; call a function that loops over it")
+                return call_on_expressions(self.source, arguments)
+        params = {name: arguments.pop(name) for name in self.source.params}
+        return self._run(params | _implied_params(self._fl_entry, arguments), *arguments.values())
+
+    def interface(self, params: Mapping[str, object]) -> tuple[Signature, ValueType | None]:
+        signature = reading.signature_of(self.source, params, noalias=False)
+        return replace(signature, arguments=(*signature.arguments, reading.DEPTH)), reading.declared_result(self.source)
+
+    def body_apart(self, params: Mapping[str, object], callees: Callees) -> ScriptBody:
+        body = reading.read(self.source, self.interface(params)[0], params, callees)
+        return replace(body, abi_tags=self._blueprint.abi_tags)
+
+
+def _decorate(decorator: str, python: object, name: str, inline: bool, noalias: bool, abi_tags: Sequence[str]) -> Any:
+    tags = (abi_tags,) if isinstance(abi_tags, str) else tuple(abi_tags)
+    for identifier_ in (*tags, *filter(None, [name])):
+        registry.checked_name(identifier_, f"the name or an ABI tag of a {decorator}")
+    caller = sys._getframe(2)
+    surroundings = {} if caller.f_locals is caller.f_globals else caller.f_locals
+
+    def make(python: object) -> Function | PipelineFunction:
+        if decorator == "function" and isinstance(python, type) and (entry := getattr(python, "_fl_entry", None)):
+            return PipelineFunction(entry)
+        if not isinstance(python, FunctionType):
+            fail(f'@{decorator} goes on a function; to name it, write @{decorator}(name="…")')
+        source = Source(python, surroundings)
+        if source.is_generator != (decorator == "stream"):
+            remedy = "yields, so it needs @fl.stream" if source.is_generator else "never yields; use @fl.function"
+            fail(f"{source.name} {remedy}", source.site)
+        return Function(source, name, inline, noalias, tags)
+
+    return make if python is None else make(python)
+
+
+def function(
+    python: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str = "",
+    inline: bool = True,
+    noalias: bool = True,
+    abi_tags: Sequence[str] = (),
+) -> Any:
+    """Compile a function. Without `inline` its callers share one copy; without `noalias` its arrays may overlap.
+
+    Given a pipeline's generator, make it something that both compiled and plain Python can call on arrays.
+    """
+    return _decorate("function", python, name, inline, noalias, abi_tags)
+
+
+def stream(
+    python: Callable[..., Any] | None = None, /, *, name: str = "", noalias: bool = True, abi_tags: Sequence[str] = ()
+) -> Any:
+    """Compile a generator function to a state machine."""
+    return _decorate("stream", python, name, True, noalias, abi_tags)

@@ -1,0 +1,121 @@
+"""A Python function's syntax tree, and the names that it can see."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import inspect
+import linecache
+from collections import ChainMap, Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property, lru_cache
+from types import FunctionType
+from typing import Any
+
+from forgeline.contract.errors import ForgelineError, Site
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+@lru_cache(maxsize=16)
+def _functions_in(text: str) -> list[_Function]:
+    try:
+        return [node for node in ast.walk(ast.parse(text)) if isinstance(node, _Function)]
+    except SyntaxError:
+        return []
+
+
+def _heading(node: _Function) -> tuple[str, int]:
+    """The name and first line that its code object has."""
+    if isinstance(node, ast.Lambda):
+        return "<lambda>", node.lineno
+    return node.name, min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+
+
+class Source:
+    """`surroundings` has the locals where it was defined, which its annotations may name without capturing them.
+
+    Its `params` are the keyword-only parameters that have defaults.
+    """
+
+    def __init__(self, function: FunctionType, surroundings: Mapping[str, object] | None = None) -> None:
+        self.function = function
+        self.name = function.__name__
+        self.is_generator = inspect.isgeneratorfunction(function)
+        self.signature = inspect.signature(function, follow_wrapped=False)
+        self.params = {
+            name: parameter.default
+            for name, parameter in self.signature.parameters.items()
+            if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty
+        }
+        self._surroundings = dict(surroundings or {})
+        self._file = function.__code__.co_filename
+        self.site = Site(self._file, function.__code__.co_firstlineno)
+        linecache.checkcache(self._file)
+        self._lines = linecache.getlines(self._file, function.__globals__)
+
+    @cached_property
+    def _tree(self) -> ast.FunctionDef | ast.Lambda:
+        wanted = self.function.__code__.co_name, self.site.line
+        found = [node for node in _functions_in("".join(self._lines)) if _heading(node) == wanted]
+        if len(found) != 1:
+            raise ForgelineError(
+                f"cannot find the source of {self.name}. Define it with `def` in a file or a notebook; "
+                "for exec, compile the text under the name of a file that holds it, or enter it in linecache",
+                self.site,
+            )
+        if isinstance(found[0], ast.AsyncFunctionDef):
+            raise ForgelineError("`async def` is not supported in compiled Python", self.site)
+        return found[0]
+
+    @cached_property
+    def body(self) -> list[ast.stmt]:
+        if isinstance(self._tree, ast.Lambda):
+            return [ast.copy_location(ast.Return(self._tree.body), self._tree.body)]
+        return self._tree.body
+
+    @cached_property
+    def assignments(self) -> Counter[str]:
+        """How many places give each local name a value. Being a parameter is one."""
+        return Counter([*self.signature.parameters, *self.names(self.body, ast.Store)])
+
+    @staticmethod
+    def names(nodes: list[ast.stmt], use: type[ast.expr_context]) -> Iterator[str]:
+        for node in nodes:
+            yield from (name.id for name in ast.walk(node) if isinstance(name, ast.Name) and isinstance(name.ctx, use))
+
+    def is_read_once(self, name: str) -> bool:
+        """Whether each value that the name is given is read once at most."""
+        loops = [node for stmt in self.body for node in ast.walk(stmt) if isinstance(node, ast.For | ast.While)]
+        reread = any(
+            name in self.names(loop.body, ast.Load) and name not in self.names(loop.body, ast.Store) for loop in loops
+        )
+        return list(self.names(self.body, ast.Load)).count(name) <= 1 and not reread
+
+    def site_of(self, node: ast.stmt | ast.expr | ast.arg) -> Site:
+        return Site(self._file, node.lineno)
+
+    def parameter_site(self, name: str) -> Site:
+        declared = (node for node in ast.walk(self._tree.args) if isinstance(node, ast.arg) and node.arg == name)
+        return self.site_of(next(declared, self._tree))
+
+    def outer_names(self) -> ChainMap[str, Any]:
+        captured = {}
+        for name, cell in zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # The enclosing function has not assigned it yet.
+                captured[name] = cell.cell_contents
+        return ChainMap(captured, self.function.__globals__, vars(builtins))
+
+    def annotation(self, name: str) -> object:
+        """That of a parameter or of "return"; None if there is none."""
+        written = self.function.__annotations__.get(name)
+        return self.evaluate(written, {}) if isinstance(written, str) else written
+
+    def evaluate(self, annotation: str, known: Mapping[str, object]) -> object:
+        try:
+            return eval(annotation, {}, self.outer_names().new_child({**self._surroundings, **known}))
+        except ForgelineError as error:
+            raise ForgelineError(error.message) from None
+        except Exception as error:
+            raise ForgelineError(f"cannot evaluate the annotation {annotation}: {error}") from None
