@@ -1,6 +1,7 @@
 import ctypes
 import math
 import subprocess
+from typing import Annotated
 
 import numpy as np
 import pytest
@@ -62,6 +63,28 @@ def test_a_void_function_is_called_for_its_effect(project):
     f.vectorize(x, 4)
     assert list(np.asarray(f.realize([8]))) == list(range(8))
     assert ctypes.c_int32.in_dll(library, "noted").value == 3 * sum(range(8))
+
+
+def test_a_function_calls_c_with_an_array_whether_or_not_it_is_inlined():
+    fill = fl.extern("memset", fl.Handle(), [fl.Handle(), INT, fl.UInt(64)])
+    seed, draw = fl.extern("srand", None, [fl.UInt(32)]), fl.extern("rand", INT, [])
+
+    @fl.function(inline=False)
+    def second_draw(start: int) -> int:
+        seed(start)
+        draw()
+        return draw()
+
+    @fl.function
+    def filled(data: Annotated[fl.Tensor, fl.Out(fl.UInt(8), "n")], value: int) -> int:
+        fill(data, value, data.shape[0])
+        return second_draw(value)
+
+    data, libc = np.zeros(5, np.uint8), ctypes.CDLL(None)
+    libc.srand(7)
+    expected = [libc.rand(), libc.rand()][1]
+    assert filled(data, 7) == expected
+    assert list(data) == [7] * 5
 
 
 def test_the_jit_names_the_declaration_of_a_missing_function():

@@ -62,6 +62,36 @@ def test_kernels_are_linked_with_no_gpu_even_for_a_cpu_that_numba_cannot_serve(f
         pipeline(functions, on_gpu=False).compile_to_object(str(tmp_path / "f.o"), [], "f", target)
 
 
+def test_a_function_calls_it_too(functions):
+    _, square = functions
+
+    @fl.function(inline=False)
+    def squares_below(limit: int) -> int:
+        count = 0
+        for n in range(limit):
+            count += int(square(n))
+        return count
+
+    @fl.function
+    def outer(limit: int) -> int:
+        return squares_below(limit)
+
+    assert outer(50) == 8
+
+
+@pytest.mark.gpu
+def test_a_kernel_under_plain_cuda_jit_calls_an_expression_of_ours():
+    blend = fl.numba_device(lambda a, b, weight: fl.sin(a) * weight + b, "float32(float32, uint8)", weight=0.5)
+
+    @cuda.jit
+    def kernel(values):
+        values[cuda.threadIdx.x] = blend(values[cuda.threadIdx.x], 200)
+
+    values = np.arange(8, dtype=np.float32)
+    kernel[1, 8](values)
+    np.testing.assert_allclose(values, np.sin(np.arange(8)) / 2 + 200, 1e-6)
+
+
 def raising(n):
     if n > 3:
         raise ValueError

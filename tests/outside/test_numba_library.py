@@ -6,10 +6,12 @@ import shutil
 import subprocess
 import sys
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 from forgeline.contract.host import gpu_archs
+from forgeline.contract.target import Target
 from tests.support.project import REPOSITORY, Project
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="needs the cuda extra")
@@ -18,7 +20,7 @@ CUDA = "--platforms=host-cuda"
 
 MORE_KERNELS = """
     from numba import cuda, float64
-    from helpers import twice
+    from helpers import digit_sum, twice
 
     scaled = cuda.declare_device("scaled", "float32(float32)", link="scaled.cu", abi="c")
 
@@ -35,17 +37,33 @@ MORE_KERNELS = """
             value = twice(source[row, column]) + bias
             result[row, column] = -value if negate else value
 
-    @cuda.jit(lto=False, lineinfo=True)
+    @cuda.jit("void(float32[::1])", lto=False, lineinfo=True)
     def reversed_block(values):
         scratch = cuda.shared.array(0, float64)
         i = cuda.threadIdx.x
         scratch[i] = scaled(values[i])
         cuda.syncthreads()
         values[i] = scratch[cuda.blockDim.x - 1 - i]
+
+    @cuda.jit
+    def sum_digits(values, bases):
+        i = cuda.threadIdx.x
+        values[i] = digit_sum(values[i], bases[i])
 """
 
 HELPERS = """
     from numba import cuda
+    import forgeline as fl
+
+    @fl.function
+    def digits(n: int, base: int) -> int:
+        total = 0
+        while n > 0:
+            total += n % base
+            n //= base
+        return total
+
+    digit_sum = fl.numba_device(digits, "int32(int32, int32)")
 
     @cuda.jit("float64(float64)", device=True)
     def twice(value):
@@ -56,6 +74,7 @@ RULES = """
     env.NumbaLibrary(name="more", srcs=["more.py"], namespace="lab::gpu", kernels={
         "first": "void(float64[::1])",
         "strided": "",
+        "sum_digits": "void(int32[::1], int32[::1])",
         "reverse_f32": ("reversed_block", "void(float32[::1])"),
     })
     env.PyExtension(name="launchers", deps=[":more", "//generators/numba_kernels:kernels"])
@@ -111,6 +130,36 @@ def test_an_array_that_a_kernel_only_reads_is_an_input(launchers):
     assert "counts        input and output" in launchers.histogram.__doc__  # It is changed only by atomics.
 
 
+def test_the_machine_code_is_what_cuda_jit_would_run(built):
+    from forgeline.lang.outside.numba_bridge import compile_kernel
+    from generators.numba_kernels.kernels import histogram
+
+    library = compile_kernel(histogram, "void(uint8[::1], uint32[::1])").code.library
+    cubin = library.get_cubin(divmod(max(gpu_archs(), default=90), 10)).code
+    with llvm.ObjectFileRef.from_data(bytes(cubin)) as file:
+        (code,) = (section.data() for section in file.sections() if (section.name() or b"").startswith(b".text"))
+    assert code in (built / "build/host-cuda/generators/numba_kernels/libkernels.a").read_bytes()
+
+
+def test_linked_cuda_c_finds_its_headers_and_does_not_depend_on_the_folder(tmp_path, monkeypatch):
+    from numba import cuda
+
+    from forgeline.lang.outside.numba_bridge import compile_kernel
+
+    source = cuda.CUSource('#include "three.h"\nextern "C" __device__ int three() { return THREE; }')
+    three = cuda.declare_device("three", "int32()", link=source, abi="c")
+
+    @cuda.jit
+    def kernel(out):
+        out[0] = three()
+
+    made = set()
+    for folder in ("one", "other"):
+        monkeypatch.chdir(Project(tmp_path / folder).write({"three.h": "#define THREE 3\n"}).root)
+        made.add(compile_kernel(kernel, "void(int32[:])").code.objects("k", Target.parse("host-cuda")))
+    assert len(made) == 1
+
+
 @pytest.mark.skipif(bool(gpu_archs()), reason="needs a machine with no GPU")
 def test_the_c_program_starts_without_a_driver_and_says_what_is_missing(built):
     done = count_bytes(built, b"abc")
@@ -157,6 +206,14 @@ BAD_KERNELS = """
     @cuda.jit
     def clashing(grid_x):
         pass
+
+    @cuda.jit
+    def cooperative(a):
+        cuda.cg.this_grid().sync()
+
+    @cuda.jit
+    def squared(a):
+        a[0] = a[1] * a[1]
 """
 
 REFUSALS = [
@@ -169,6 +226,7 @@ REFUSALS = [
     ("untyped", "void(int32[:])", "bad.py:9: numba cannot compile untyped: Unknown attribute 'nothing'"),
     ("debugged", "void(int32[:])", "bad.py:11: debugged has debug=True"),
     ("clashing", "void(int32)", "bad.py:15: a launcher has an argument 'grid_x' of its own"),
+    ("cooperative", "void(int32)", "bad.py:19: cooperative uses a cooperative grid"),
 ]
 
 # One process imports numba once, and each job is a fork of it.
@@ -200,6 +258,10 @@ def test_bad_kernels_and_signatures_are_refused_with_the_users_line(project):
         assert "Traceback" not in error
 
 
+def test_half_floats_are_not_refused_for_the_callback_that_numba_gives_them(project):
+    assert errors_of(project, [("squared", "void(float16[:])", "")]) == [""]
+
+
 def test_without_the_extra_the_message_says_what_to_install(project):
     (error,) = errors_of(project, REFUSALS[:1], "without numba")
     assert error.startswith("SConstruct:5: ") and error.endswith("pip install 'forgeline[cuda]'")
@@ -228,6 +290,13 @@ def test_kernels_give_what_numpy_does(launchers):
     np.testing.assert_array_equal(values, 3 * np.arange(64)[::-1])
     with pytest.raises(launchers.Error, match="Kernel reverse_f32 needs 2048 threads in a block"):
         launchers.reverse_f32(values, 1, 1, 1, 2048, 1, 1, 0)
+
+
+@pytest.mark.gpu
+def test_a_kernel_calls_one_of_our_functions_and_its_thread_ends_at_a_failed_check(launchers):
+    values = np.array([1234, 255, 99], np.int32)
+    launchers.sum_digits(values, np.array([10, 2, 0], np.int32), 1, 1, 1, 3, 1, 1, 0)
+    assert list(values) == [10, 8, 99]
 
 
 @pytest.mark.gpu

@@ -124,7 +124,9 @@ class DeviceCode(NamedTuple):
 
     def objects(self, symbol: str, target: Target) -> tuple[DeviceObject, ...]:
         library, modules = self.library, self.modules(symbol)
-        if library.use_cooperative or library._setup_functions or library.referenced_objects:
+        # numba's own callback, which comes with 16-bit floats, only warns.
+        callbacks = [each for each in library._setup_functions if not each.__module__.startswith("numba.")]
+        if library.use_cooperative or callbacks or library.referenced_objects:
             raise ForgelineError(
                 f"{self.function.__name__} uses a cooperative grid, a setup callback or a global device array, "
                 "which need numba at run time; launch it from Python",
@@ -142,11 +144,18 @@ class DeviceCode(NamedTuple):
                 objects.append(DeviceObject(arch, kind, bytes(code)))
                 for suffix, data in linked:
                     if suffix == ".cu":
-                        compiled, _ = nvrtc.compile(data, "linked.cu", capability, ltoir=is_lto)
-                        objects.append(DeviceObject(arch, kind, bytes(compiled.code)))
+                        objects.append(DeviceObject(arch, "ltoir", _compile_cuda_c(data, capability)))
                     else:
                         objects.append(DeviceObject(arch, _KINDS_BY_SUFFIX[suffix], data))
         return tuple(objects)
+
+
+def _compile_cuda_c(source: bytes, capability: tuple[int, int]) -> bytes:
+    """To LTO-IR, since making PTX asks the driver for its version. NVRTC puts the working directory in its output."""
+    searched = ":".join(filter(None, [str(Path.cwd()), config.CUDA_NVRTC_EXTRA_SEARCH_PATHS]))
+    with mock.patch.object(config, "CUDA_NVRTC_EXTRA_SEARCH_PATHS", searched), contextlib.chdir("/"):
+        compiled, _ = nvrtc.compile(source, "linked.cu", capability, ltoir=True)
+    return bytes(compiled.code)
 
 
 def _read_linked(item: Any) -> tuple[str, bytes]:
