@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,7 +63,7 @@ def scale(folder: Path, repeats: int) -> Iterator[Row]:
         generators = projects.small_generators(count)
         ours[count] = _built(projects.write_ours(folder / f"ours{count}", generators))
         bare = _built(projects.write_bare(folder / f"bare{count}", generators))
-        mine, theirs = medians(repeats, lambda count=count: _no_op(ours[count]), lambda bare=bare: _no_op(bare))
+        mine, theirs = medians(repeats, partial(_no_op, ours[count]), partial(_no_op, bare))
         yield Row(f"No-op, {count:,} libraries", mine, "bare SCons", theirs, 1.5)
 
     few, many = medians(repeats, lambda: _no_op(ours[100]), lambda: _no_op(ours[1000]))
