@@ -83,7 +83,13 @@ class Importer:
                 assert spec
                 self._loaded_as[source] = name
                 sys.modules[name] = importlib.util.module_from_spec(spec)
+                sys.modules[name].__package__ = self._package_of(source)
                 loader.exec_module(sys.modules[name])
+
+    def _package_of(self, source: str) -> str:
+        """A source runs under a bare name, but its relative imports start where its folder is under the root."""
+        folders = Path(origins.relative_to(self._tracker.root, source)).parent.parts
+        return ".".join(folders) if all(map(str.isidentifier, folders)) else ""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         """The import system's hook."""

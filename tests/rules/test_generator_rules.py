@@ -283,3 +283,17 @@ def test_a_generated_file_is_found_by_its_own_label_or_path(project):
         env.GeneratorLibrary(name="a", srcs=["a.py"], data=[":number"])
     """
     assert "{'build/host/fx/n.txt'}" in project.rules("", fx=rules).scons().out
+
+
+def test_a_source_may_use_relative_imports(project):
+    project.write(
+        {
+            "fx/color/a.py": source(
+                "a", body="print(N + helper.M)", imports="from . import helper; from ..up import N"
+            ),
+            "fx/color/helper.py": "M = 1",
+            "fx/up.py": "N = 2",
+        }
+    )
+    assert "\n3\n" in project.rules("", fx='env.GeneratorLibrary(name="a", srcs=["color/a.py"])').scons().out
+    assert "\n6\n" in project.write({"fx/up.py": "N = 5"}).scons().out
