@@ -43,7 +43,9 @@ def run(options: argparse.Namespace) -> int:
         *(["--explain"] if options.explain else []),
         *options.targets,
     )
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell starts a background job with SIGINT ignored. The build would inherit that, and could not be stopped.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     try:
         while True:
             started = time.time_ns()

@@ -136,3 +136,14 @@ def test_watch_rebuilds_what_each_save_affects_and_outlives_mistakes(project):
         watcher.send_signal(signal.SIGINT)
         finish(watcher, status=None)
     wait_until(lambda: not project.processes(), seconds=10)
+
+
+def test_watch_can_be_stopped_when_it_was_started_in_the_background(project):
+    watcher = project.rules("").start("sh", "-c", 'trap "" INT; exec "$@"', "sh", *FORGELINE, "watch")
+    assert any("Watching for changes" in line for line in watcher.stdout)
+    watcher.terminate()
+    try:
+        assert watcher.wait(timeout=60) == 130
+    finally:
+        watcher.kill()
+        watcher.communicate()
