@@ -135,6 +135,8 @@ def test_links_take_externs_from_deps_and_name_what_is_missing_or_doubled(projec
         env.CcBinary(name="doubled", srcs=["main.c"], deps=[":ramp", ":rival"], tags=["manual"])
         env.GeneratorLibrary(name="other", srcs=["ramp.py"], generator="ramp", function_name="ramp_metadata", tags=["manual"])
         env.CcBinary(name="companion", srcs=["main.c"], deps=[":ramp", ":other"], tags=["manual"])
+        env.CcSharedLibrary(name="holder", deps=[":ramp"], tags=["manual"])
+        env.CcBinary(name="both_ways", srcs=["main.c"], deps=[":ramp", ":holder"], tags=["manual"])
     """)  # noqa: E501
     errors = project.refusal("-k")
     for product in ("main", "module"):
@@ -142,7 +144,7 @@ def test_links_take_externs_from_deps_and_name_what_is_missing_or_doubled(projec
     assert "cbrt" not in errors
 
     project.edit("SConstruct", 'srcs=["ramp.py"])', 'srcs=["ramp.py"], deps=[":supplier"])')
-    project.scons()
+    project.scons("//:main", "//:module", "//:both_ways")
     assert project.run(project / "build/host/main").out == "0 5 10"
     assert "SConstruct:10: //:ramp and //:rival both define the function 'ramp_argv'" in project.refusal("//:doubled")
     assert "//:ramp and //:other both define the function 'ramp_metadata'" in project.refusal("//:companion")

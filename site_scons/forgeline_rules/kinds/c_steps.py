@@ -30,8 +30,8 @@ class _Link(RunTool):
 
     def run(self, step: Step, setting: Setting) -> Result:
         checks = self._checks()
-        if duplicates := checks.duplicates():
-            return Result(error=f"{step.owner.site}: {duplicates[0]}")
+        if duplicate := next(checks.duplicates(), None):
+            return Result(error=f"{step.owner.site}: {duplicate}")
         if note := toolchain.first_link_note(self.platform):
             setting.say(f"note: {note}")
         unsupplied = checks.unsupplied()
@@ -138,11 +138,12 @@ def add_link(
         cxx=cxx,
         linkopts=[*linkopts, *(option for library in libraries for option in library.linkopts)],
     )
-    c_files = dict.fromkeys(objects, context.rule.label)
+    owners: dict[str, Library | None] = dict.fromkeys(objects)
     for library in libraries:
-        if not library.functions:
-            c_files |= dict.fromkeys(library.plain_binaries if is_plain else library.binaries, library.label)
-    action = _Link(platform, platform.cxx if cxx else platform.cc, argv, partial(LinkChecks, libraries, c_files))
+        owners |= dict.fromkeys(library.plain_binaries if is_plain else library.binaries, library)
+    action = _Link(
+        platform, platform.cxx if cxx else platform.cc, argv, partial(LinkChecks, context.rule.label, owners)
+    )
     # Not cached: a link also reads the system's libraries, which no digest here covers.
     context.analysis.graph.add(Step("link", context.owner, action, {product: output}, inputs, action.facts()))
     return output

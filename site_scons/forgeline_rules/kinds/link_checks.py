@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from forgeline.contract import outputs
@@ -33,24 +34,28 @@ def check_distinct_functions(libraries: Iterable[Library]) -> None:
 
 
 class LinkChecks:
-    """For one link, once its inputs are built. `c_files` gives the owner of each input that no generator made."""
+    """For one link, once its inputs are built. `files` gives the library of each, or None for the product's own."""
 
-    def __init__(self, libraries: Sequence[Library], c_files: Mapping[str, Label]) -> None:
-        self._libraries = libraries
-        generates = any(library.functions for library in libraries)
-        self._defined = {
-            symbol: owner
-            for path, owner in (c_files.items() if generates else ())
-            for symbol in defined_symbols(Path(path).read_bytes())
-        }
+    def __init__(self, product: Label, files: Mapping[str, Library | None]) -> None:
+        self._product = product
+        self._libraries = list(dict.fromkeys(filter(None, files.values())))
+        self._definers: dict[str, dict[Library | None, None]] = defaultdict(dict)
+        if any(library.functions for library in self._libraries):
+            for path, library in files.items():
+                for symbol in defined_symbols(Path(path).read_bytes()):
+                    self._definers[symbol][library] = None
 
-    def duplicates(self) -> list[str]:
-        return [
-            f"{library.label} and {self._defined[name]} both define the function '{name}'; rename the one in C, "
-            f"or give {library.label} a function_name or a namespace"
-            for library, function, name in _exports(self._libraries)
-            if not function.namespace and name in self._defined
-        ]
+    def duplicates(self) -> Iterator[str]:
+        """C code may override other C code, and a shared library may hold a library that is also linked directly."""
+        for symbol, definers in sorted(self._definers.items()):
+            static = [library for library in definers if not (library and library.shared)]
+            generated = next((library for library in static if library and library.functions), None)
+            if generated and len(static) > 1:
+                other = next(library for library in static if library is not generated)
+                yield (
+                    f"{generated.label} and {other.label if other else self._product} both define the function "
+                    f"'{symbol}'; rename one, or give {generated.label} a function_name or a namespace"
+                )
 
     def unsupplied(self) -> dict[str, tuple[Label, Site]]:
         """The externs that no input is seen to define. The system's libraries may yet."""
@@ -62,7 +67,7 @@ class LinkChecks:
             for variant in function.variants
             if variant.externs
             for name, site in json.loads(Path(variant.externs).read_bytes()).items()
-            if name not in self._defined and name not in generated
+            if name not in self._definers and name not in generated
         }
 
 
