@@ -27,11 +27,16 @@ Regions = dict[str, Region]
 Query = Callable[[Regions], Regions]  # Offers these regions with no memory, and returns those that are needed.
 
 
-def choose_regions(buffers: Sequence[Argument], given: Mapping[str, Sequence[int]], query: Query) -> Regions:
-    """`given` has the extents that files or the user fix. Other outputs get the most that those inputs cover."""
+def choose_regions(buffers: Sequence[Argument], given: Mapping[str, Sequence[int]], query: Query | None) -> Regions:
+    """`given` has the extents that files or the user fix. Other outputs get the most that those inputs cover.
+
+    Only a pipeline has a `query`. Without one, the guesses stand.
+    """
     fixed = {name: tuple(Span(0, extent) for extent in extents) for name, extents in given.items()}
     model = next((buffer for buffer in buffers if buffer.name in fixed), None)
     regions = {buffer.name: fixed.get(buffer.name) or _guess(buffer, model, fixed) for buffer in buffers}
+    if query is None:
+        return {name: _with_layout(region, region) for name, region in regions.items()}
     inputs = {buffer.name: fixed[buffer.name] for buffer in buffers if buffer.name in fixed and buffer.role != "output"}
     free_outputs = [buffer.name for buffer in buffers if buffer.is_written and buffer.name not in fixed]
 

@@ -8,10 +8,13 @@ A name=value word gives a buffer its file, a scalar its value, or a param a valu
 from __future__ import annotations
 
 import argparse
+import itertools
 import re
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +32,7 @@ from forgeline.lang.definition import Definition
 from forgeline.run.callable import jit
 
 _RANDOM = "random"
+_SHOWN_ITEMS = 8
 _FEWEST_SAMPLES = 3
 _SAMPLE_SECONDS = 0.002  # Calls are timed in batches this long, so that the clock and a GPU's wait count for little.
 
@@ -56,11 +60,13 @@ def run(options: argparse.Namespace) -> None:
     given = _sizes(options.size, buffers, arrays)
 
     function = jit(definition, name_of(options.label))
-    regions = choose_regions(buffers, given, lambda offered: query_bounds(function, scalars, offered))
+    is_pipeline = definition.signature.results is None
+    regions = choose_regions(buffers, given, partial(query_bounds, function, scalars) if is_pipeline else None)
     random = np.random.default_rng(abs(options.seed))
     memory = {each.name: allocate(each, regions[each.name], arrays.get(each.name), random) for each in buffers}
     passed = [(scalars | memory)[argument.name] for argument in arguments]
-    function.call(*passed)
+    result = function.call(*passed)
+    result = _items(result) if definition.signature.state else result
 
     for argument in arguments:
         if not argument.is_buffer:
@@ -70,10 +76,20 @@ def run(options: argparse.Namespace) -> None:
             array_files.write_array(written[argument.name], contents_of(memory[argument.name], argument))
         place = files.get(argument.name, "not written" if argument.is_written else _RANDOM)
         print(f"{argument.name}: {argument.type} {describe(regions[argument.name])}, {place}")
+    if result is not None:
+        print(f"result: {result}")
     if options.seconds > 0:
         outputs = [memory[each.name] for each in buffers if each.is_written]
-        seconds = _time(lambda: function.enqueue(*passed), outputs[-1].device_sync, options.seconds)
-        print(_summary(seconds, outputs[0]))
+        once = partial(function.enqueue, *passed)
+        call = (lambda: deque(once(), 0)) if definition.signature.state else once
+        seconds = _time(call, outputs[-1].device_sync if outputs else lambda: None, options.seconds)
+        print(_summary(seconds, outputs))
+
+
+def _items(stream: Iterator[object]) -> str:
+    first = [*map(str, itertools.islice(stream, _SHOWN_ITEMS))]
+    more = sum(1 for _ in stream)
+    return (", ".join(first) or "no items") + (f" and {more:,} more" if more else "")
 
 
 def _evaluate(label: str, platform: str, values: Mapping[str, str]) -> tuple[Definition, dict[str, str]]:
@@ -127,7 +143,7 @@ def _sizes(words: Sequence[str], buffers: Sequence[Argument], arrays: Mapping[st
     return sizes
 
 
-def _time(call: Callable[[], None], wait: Callable[[], object], budget: float) -> list[float]:
+def _time(call: Callable[[], object], wait: Callable[[], object], budget: float) -> list[float]:
     """Return the seconds a call took, on average, in each of several batches."""
     samples: list[float] = []
     batch, deadline = 1, time.perf_counter() + budget
@@ -144,7 +160,7 @@ def _time(call: Callable[[], None], wait: Callable[[], object], budget: float) -
     return samples
 
 
-def _summary(seconds: Sequence[float], output: Buffer) -> str:
+def _summary(seconds: Sequence[float], outputs: Sequence[Buffer]) -> str:
     median = statistics.median(seconds)
-    rate = output.number_of_elements() / median / 1e6
-    return f"time: median {median * 1e3:.4g} ms, best {min(seconds) * 1e3:.4g} ms, {rate:,.1f} million elements/s"
+    rate = f", {outputs[0].number_of_elements() / median / 1e6:,.1f} million elements/s" if outputs else ""
+    return f"time: median {median * 1e3:.4g} ms, best {min(seconds) * 1e3:.4g} ms{rate}"

@@ -20,6 +20,8 @@ class Site(NamedTuple):
 class ForgelineError(RuntimeError):
     """A fault in the user's input, worded in the user's names."""
 
+    code: int | None = None  # What compiled code returned, if that is what failed.
+
     def __init__(self, message: str, site: Site | None = None) -> None:
         super().__init__(message, site)
         self.message = message

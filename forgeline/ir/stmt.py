@@ -50,6 +50,14 @@ class Partition(enum.Enum):
     ALWAYS = "always"
 
 
+class Odds(enum.Enum):
+    """A hint about a branch."""
+
+    UNKNOWN = "unknown"
+    RARE = "rare"  # Its condition seldom holds.
+    PATTERNED = "patterned"  # A processor can learn it, so it is faster than computing both sides.
+
+
 class Memory(enum.Enum):
     AUTO = "auto"  # The passes choose one of the others.
     STACK = "stack"  # Of a constant size; in a kernel, the thread's own.
@@ -162,6 +170,7 @@ class If(Stmt):
     condition: Expr
     then: Block
     otherwise: Block = ()
+    odds: Odds = Odds.UNKNOWN
     EXPRS = ("condition",)
     BLOCKS = ("then", "otherwise")
 

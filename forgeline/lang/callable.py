@@ -39,4 +39,6 @@ class Callable:
         if self._bound and (given > wanted or (given < wanted and not has_keywords)):
             limit = "at most" if given > wanted else "exactly"
             message = f"{self._name}: Expected {limit} {wanted} positional arguments, but saw {given}."
-        return ForgelineError(message, error.site or user_site())
+        placed = ForgelineError(message, error.site or user_site())
+        placed.code = error.code
+        return placed

@@ -93,7 +93,7 @@ class _StatementSimplifier:
         then, otherwise = blocks
         if then and isinstance(then[-1], Return):
             self.simplify.assume(condition, holds=False)
-        return (If(condition, then, otherwise),) if then or otherwise else ()
+        return (If(condition, then, otherwise, stmt.odds),) if then or otherwise else ()
 
     def _loop(self, loop: For) -> Block:
         begin, end = self.simplify(loop.begin), self.simplify(loop.end)

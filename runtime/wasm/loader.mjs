@@ -6,14 +6,17 @@
 //
 // A buffer is a typed array, or { data, shape } whose last axis is dimension 0. It is copied into the module's memory,
 // and back if it is written. A 64-bit integer may be a BigInt; float16 and bfloat16 travel as their bits in uint16.
+// A function returns its result, with a tuple as an array. A stream returns a generator.
 
 // Layouts of forgeline_runtime.h with 32-bit pointers.
-const METADATA = { count: 4, arguments: 8, name: 12 };
+const METADATA = { count: 4, arguments: 8, name: 12, results: 20 };
+const RESULTS = { count: 0, isTuple: 4, stateBytes: 8, types: 16 };
 const ARGUMENT = { role: 32, type: 36, dimensions: 40, name: 48, size: 64 };
 const BUFFER = { host: 12, type: 24, dimensions: 28, dim: 32, size: 40 };
 const DIMENSION = { extent: 4, stride: 8, size: 16 };
 const ROLE = { scalar: 0, input: 1 };
 const ALIGNMENT = 64;
+const SCALAR_BYTES = 8;
 
 // The array that holds each fl_type_t, by code and then by bits.
 const ARRAYS = [
@@ -42,10 +45,12 @@ export default async function load(source = new URL(import.meta.url.replace(/\.m
   exports._initialize?.();
   const library = { exports };
   for (const symbol of Object.keys(exports)) {
-    const call = exports[argvSymbol(symbol)];
+    const call = exports[sibling(symbol, "_argv", () => "PPv")];
     if (call) {
       const signature = readSignature(heap, exports[symbol]());
-      library[signature.name] = (...values) => invoke(heap, call, signature, values);
+      const step = exports[sibling(symbol, "_step", (depth) => `PviPS${(depth - 1).toString(36).toUpperCase()}_`)];
+      library[signature.name] = (...values) =>
+        step ? iterate(new Heap(exports), call, step, signature, values) : invoke(heap, call, signature, values);
     }
   }
   return library;
@@ -59,9 +64,10 @@ async function bytesOf(source) {
   return response.arrayBuffer();
 }
 
-// The name_argv that goes with a name_metadata, which is a C++ name if the function has a namespace.
-function argvSymbol(symbol) {
-  if (symbol.endsWith("_metadata")) return symbol.replace(/_metadata$/, "_argv");
+// The function with this ending that goes with a name_metadata, which is a C++ name if there is a namespace.
+// `types` gives its mangled parameters, from the number of enclosing namespaces.
+function sibling(symbol, ending, types) {
+  if (symbol.endsWith("_metadata")) return symbol.replace(/_metadata$/, ending);
   if (!symbol.startsWith("_ZN") || !symbol.endsWith("_metadataEv")) return "";
   const parts = [];
   for (let rest = symbol.slice(3); /^\d/.test(rest); ) {
@@ -70,14 +76,17 @@ function argvSymbol(symbol) {
     parts.push(rest.slice(start, start + length));
     rest = rest.slice(start + length);
   }
-  parts.push(argvSymbol(parts.pop()));
-  return `_ZN${parts.map((part) => part.length + part).join("")}EPPv`;
+  parts.push(sibling(parts.pop(), ending));
+  return `_ZN${parts.map((part) => part.length + part).join("")}E${types(parts.length - 1)}`;
 }
 
 // Views are made afresh for each access, because growing the memory detaches the old ones.
 class Heap {
-  exports = null;
   blocks = [];
+
+  constructor(exports = null) {
+    this.exports = exports;
+  }
 
   view(Type, address, length) {
     return new Type(this.exports.memory.buffer, address >>> 0, length);
@@ -129,34 +138,82 @@ function readSignature(heap, metadata) {
       Elements: ARRAYS[type & 0xff][type >> 8],
     };
   });
-  return { name: heap.text(heap.get(metadata + METADATA.name)), parameters };
+  const results = readResults(heap, heap.get(metadata + METADATA.results));
+  return { name: heap.text(heap.get(metadata + METADATA.name)), parameters, results };
 }
 
-function invoke(heap, call, { name, parameters }, values) {
+function readResults(heap, results) {
+  if (!results) return { types: [] };
+  return {
+    types: [...heap.view(Uint32Array, heap.get(results + RESULTS.types), heap.get(results + RESULTS.count))],
+    isTuple: heap.get(results + RESULTS.isTuple) !== 0,
+    stateBytes: heap.get(results + RESULTS.stateBytes),
+  };
+}
+
+function invoke(heap, call, signature, values) {
+  try {
+    const places = signature.results.types.map(() => heap.allocate(SCALAR_BYTES));
+    start(heap, call, signature, values, places)();
+    return readResult(heap, signature.results, places);
+  } finally {
+    heap.release();
+  }
+}
+
+// The stream sees its inputs as they were when its first item was asked for.
+function* iterate(heap, call, step, signature, values) {
+  let state = 0;
+  try {
+    state = heap.allocate(signature.results.stateBytes);
+    const places = signature.results.types.map(() => heap.allocate(SCALAR_BYTES));
+    const items = heap.copyIn(Uint32Array, Uint32Array.from(places));
+    const copyOut = start(heap, call, signature, values, [state]);
+    while (checked(heap, step(state, 1, items))) {
+      copyOut();
+      yield readResult(heap, signature.results, places);
+    }
+    copyOut();
+  } finally {
+    if (state) step(state, -1, 0);
+    heap.release();
+  }
+}
+
+// Make the call, with `further` addresses after the arguments. Returns what copies the written arrays back.
+function start(heap, call, { name, parameters }, values, further) {
   if (values.length !== parameters.length) {
     const names = parameters.map((parameter) => parameter.name).join(", ");
     throw new TypeError(`${name} takes ${parameters.length} arguments (${names}), not ${values.length}`);
   }
-  try {
-    const argv = heap.allocate(4 * parameters.length);
-    const written = [];
-    parameters.forEach((parameter, index) => {
-      const where = `${name}: argument ${parameter.name}`;
-      if (parameter.role === ROLE.scalar) {
-        heap.set(argv + 4 * index, passScalar(heap, parameter, values[index], where));
-        return;
-      }
-      const { data, shape } = checkedBuffer(parameter, values[index], where);
-      const host = heap.copyIn(parameter.Elements, data);
-      heap.set(argv + 4 * index, describeBuffer(heap, parameter, host, shape));
-      if (parameter.role !== ROLE.input) written.push(() => data.set(heap.view(parameter.Elements, host, data.length)));
-    });
-    const code = call(argv);
-    if (code) throw new ForgelineError(heap.text(heap.exports.fl_last_error()), code);
-    for (const copyOut of written) copyOut();
-  } finally {
-    heap.release();
-  }
+  const written = [];
+  const argv = parameters.map((parameter, index) => {
+    const where = `${name}: argument ${parameter.name}`;
+    if (parameter.role === ROLE.scalar) return passScalar(heap, parameter, values[index], where);
+    const { data, shape } = checkedBuffer(parameter, values[index], where);
+    const host = heap.copyIn(parameter.Elements, data);
+    if (parameter.role !== ROLE.input) written.push(() => data.set(heap.view(parameter.Elements, host, data.length)));
+    return describeBuffer(heap, parameter, host, shape);
+  });
+  const code = call(heap.copyIn(Uint32Array, Uint32Array.from([...argv, ...further])));
+  if (code) fail(heap, code);
+  return () => written.forEach((copyOut) => copyOut());
+}
+
+function fail(heap, code) {
+  throw new ForgelineError(heap.text(heap.exports.fl_last_error()), code);
+}
+
+function checked(heap, count) {
+  return count < 0 ? fail(heap, count) : count;
+}
+
+function readResult(heap, { types, isTuple }, places) {
+  const members = types.map((type, index) => {
+    const [value] = heap.view(ARRAYS[type & 0xff][type >> 8], places[index], 1);
+    return type >> 8 === 1 ? value !== 0 : value;
+  });
+  return isTuple ? members : members[0];
 }
 
 function passScalar(heap, { Elements }, value, where) {

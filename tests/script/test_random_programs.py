@@ -44,15 +44,25 @@ def test_a_program_does_what_python_does(seed, kind):
         assert outcome(compiled, a, b, data) == outcome(plain, a, b, data), f"{source}\n{a=} {b=}"
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_program_does_the_same_in_the_lanes_and_threads_of_a_pipeline(seed):
+def check_in_pipeline(seed, target):
     compiled, plain, source = both(seed, "scalars")
     x, y, xi, yi = fl.vars("x y xi yi")
     f = fl.Func("f")
     f[x, y] = compiled(7 * x - 40, y - 2)
-    if seed % 3:
-        f.vectorize(x, 8, fl.TailStrategy.GuardWithIf)
-    else:
+    if "cuda" in target:
         f.gpu_tile(x, y, xi, yi, 4, 2, fl.TailStrategy.GuardWithIf)
-    result = np.asarray(f.realize([19, 5], fl.Target("host" if seed % 3 else "host-cuda_emulated")))
+    else:
+        f.vectorize(x, 8, fl.TailStrategy.GuardWithIf)
+    result = np.asarray(f.realize([19, 5], fl.Target(target)))
     assert result.tolist() == [[plain(7 * x - 40, y - 2) for x in range(19)] for y in range(5)], source
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_program_does_the_same_in_the_lanes_and_threads_of_a_pipeline(seed):
+    check_in_pipeline(seed, "host" if seed % 3 else "host-cuda_emulated")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_program_does_the_same_on_a_gpu(seed):
+    check_in_pipeline(seed, "host-cuda")

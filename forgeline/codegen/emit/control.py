@@ -21,8 +21,10 @@ def _if(fn: Function, stmt: s.If) -> None:
     otherwise = fn.label("otherwise") if stmt.otherwise else joined
     condition = fn.value(stmt.condition)
     fn.needs_all_passes |= fn.is_invariant(condition)
-    fn.branch(condition, then, otherwise)
+    fn.branch(condition, then, otherwise, is_rare=stmt.odds is s.Odds.RARE)
     fn.start(then)
+    if stmt.odds is s.Odds.PATTERNED:
+        fn.call("void", "llvm.sideeffect")  # It costs nothing, and keeps LLVM from making selects of the branch.
     fn.block(stmt.then)
     if stmt.otherwise:
         fn.jump(joined)

@@ -13,7 +13,7 @@ from forgeline.contract.errors import ForgelineError
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import ZERO, Expr, Op, cast, const, constant_of, eq, le, load, lt, select
 from forgeline.ir.module import Constant, argument_dims
-from forgeline.ir.stmt import Dim, Fault
+from forgeline.ir.stmt import Dim, Fault, If, Odds
 from forgeline.ir.types import HANDLE, INT32, INT64, Type
 from forgeline.lang.script import scalars
 from forgeline.lang.script.annotations import scalar_type
@@ -130,14 +130,27 @@ def integer(value: Value, what: str) -> Expr:
 def checked_index(code: Code, label: str, given: Value, extent: Expr) -> Expr:
     """A negative index counts from the end."""
     written = integer(given, "an index")
-    size, index = folded(cast(written.type, extent)), written
-    if written.type.kind == "int":
-        index = folded(select(lt(written, 0), scalars.arithmetic(Op.ADD, written, size), written))
-    unsigned = index.type.with_kind("uint")
-    is_inside = lt(cast(unsigned, index), cast(unsigned, size))
-    code.check(is_inside, Fault.OUT_OF_BOUNDS, "index ", written, f" is out of range for {label}, of size ", extent)
-    index = cast(INT32, index)
-    return code.hold(folded(select(is_inside, index, 0) if code.is_embedded else index), "index")
+    unsigned = written.type.with_kind("uint")
+    size = folded(cast(written.type, extent))
+    message = ("index ", written, f" is out of range for {label}, of size ", extent)
+
+    def is_inside(index: Expr) -> Expr:
+        return lt(cast(unsigned, index), cast(unsigned, size))
+
+    from_end = scalars.arithmetic(Op.ADD, written, size) if written.type.kind == "int" else written
+    if code.is_embedded or written.reads <= code.counters:
+        index = folded(select(lt(written, 0), from_end, written))
+        code.check(is_inside(index), Fault.OUT_OF_BOUNDS, *message)
+        return code.hold(
+            folded(cast(INT32, select(is_inside(index), index, 0) if code.is_embedded else index)), "index"
+        )
+    # LLVM can prove a counter in range, but little else. As a branch, the usual case then costs one comparison.
+    index = code.hold(cast(INT32, written), "index")
+    with code.into([]) as unusual:
+        code.check(is_inside(from_end), Fault.OUT_OF_BOUNDS, *message)
+        code.store(index, cast(INT32, from_end))
+    code.emit(If(~is_inside(written), tuple(unusual), odds=Odds.RARE))
+    return index
 
 
 def _slice_end(code: Code, given: Value, default: Expr, extent: Expr) -> Expr:

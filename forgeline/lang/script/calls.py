@@ -59,9 +59,11 @@ def read_call(frame: Frame, callee: Value, args: list[Value], keywords: dict[str
     if (type_ := scalar_type(callee)) and len(args) == 1 and not keywords:
         return scalars.converted(args[0], type_)
     if isinstance(callee, FunctionType) and home not in ("forgeline", "numpy", *sys.stdlib_module_names):
-        source = Source(callee)
+        source = code.sources[callee] = code.sources.get(callee) or Source(callee)
         return _python(frame, source, parameters.matched(source, args, keywords), None)
-    raise ForgelineError(f"{name or describe(callee)} cannot be called in compiled Python")
+    remedies = {"forgeline": "; convert with int(), float() or np.uint8()", "numpy": "; for scalars there is `math`"}
+    label = "a function of pipelines" if home == "forgeline" else name or describe(callee)
+    raise ForgelineError(f"{label} cannot be called in compiled Python{remedies.get(home, '')}")
 
 
 def _python(caller: Frame, source: Source, arguments: dict[str, Value], compiled: Compiled | None) -> Value:

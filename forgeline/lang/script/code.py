@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from forgeline.arith.fold import fold
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.target import Target
-from forgeline.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, cast, const, load, lt
+from forgeline.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, cast, const, constant_of, load, lt, minimum
 from forgeline.ir.module import Constant
-from forgeline.ir.stmt import Allocate, Assert, Dim, Fault, If, Memory, Stmt, Store
+from forgeline.ir.stmt import Allocate, Assert, Dim, Fault, If, Memory, Odds, Stmt, Store
 from forgeline.ir.types import INT64, Type
-from forgeline.ir.visit import rewrite
+from forgeline.ir.visit import find, rewrite
 from forgeline.lang.definition import Body
 from forgeline.lang.script.flow import Leave, Region
+from forgeline.lang.script.source import Source
 
-MOST_STATEMENTS = 20_000
+MOST_STATEMENTS = 10_000
+_TOO_MANY_ELEMENTS = 2**31  # A size stops here, so that it cannot wrap round to one that is allowed.
 
 # The names that surely have a value, each with the frame that it is in. None stands for a place that is never reached.
 Assigned = frozenset[tuple[int, str]] | None
@@ -48,8 +50,12 @@ class Local:
     def size(self) -> Expr:
         size = const(1, INT64)
         for extent in self.shape:
-            size = folded(size * cast(INT64, extent))
+            size = folded(minimum(size * cast(INT64, extent), _TOO_MANY_ELEMENTS))
         return size
+
+    def fits_in(self, most_bytes: int) -> bool:
+        size = constant_of(self.size)
+        return size is not None and 0 < size * self.type.bytes <= most_bytes
 
     def allocation(self, memory: Memory = Memory.AUTO) -> Allocate:
         return Allocate(self.name, self.type, self.size, self.dims, memory)
@@ -86,9 +92,12 @@ class Code:
         self.constants: dict[str, Constant] = {}
         self.assigned: Assigned = frozenset()
         self.call_depth = ZERO
+        self.counters: set[str] = set()  # The variables of counted loops, and those that hold functions of them.
+        self.sources: dict[object, Source] = {}  # Of the plain functions that have been called.
         self._uses: dict[str, int] = {}
         self._exits: dict[str, Assigned] = {}
         self._statements = 0
+        self._from_data: set[str] = set()  # The variables that an array's elements have flowed into so far.
 
     @property
     def is_embedded(self) -> bool:
@@ -118,6 +127,20 @@ class Code:
 
     def store(self, variable: Expr, value: Expr) -> None:
         self.emit(Store(variable.data, variable.args, value))
+        if self._depends_on_data(value):
+            self._from_data.add(variable.data)
+
+    def _depends_on_data(self, value: Expr) -> bool:
+        return not self._from_data.isdisjoint(value.reads) or any(access.args for access in find(value, Op.LOAD))
+
+    def odds(self, condition: Expr, then: Sequence[Stmt], otherwise: Sequence[Stmt]) -> Odds:
+        """A carry, which updates several variables now and then by a rule that reads no array, falls into a pattern.
+
+        As selects, each update would wait for the comparison before it.
+        """
+        updates = [stmt for stmt in then if isinstance(stmt, Store) and stmt.buffer in stmt.value.reads]
+        is_carry = len(updates) > 1 and not otherwise and not self._depends_on_data(condition)
+        return Odds.PATTERNED if is_carry and not self.is_embedded else Odds.UNKNOWN
 
     def hold(self, value: Expr, name: str = "value") -> Expr:
         """The value as it is now, whatever is stored later."""
@@ -125,6 +148,8 @@ class Code:
             return value
         variable = self.variable(name, value.type)
         self.store(variable, value)
+        if value.reads <= self.counters:
+            self.counters.add(variable.data)
         return variable
 
     def check(self, condition: Expr, fault: Fault, *message: str | Expr) -> None:
@@ -167,7 +192,10 @@ class Code:
         """A loop by steps of one. Nothing in it may change `end` or the counter."""
         counter = self.variable(name, begin.type)
         self.store(counter, begin)
+        self.counters.add(counter.data)
+        surely_runs = folded(lt(begin, end)) is TRUE  # Then what its body assigns is set after it.
         with self.region(repeats=True) as loop:
-            self.leave(loop, ~lt(counter, end))
+            self.leave(loop, FALSE if surely_runs else ~lt(counter, end))
             yield counter
             self.store(counter, counter + 1)
+            self.leave(loop, ~lt(counter, end) if surely_runs else FALSE)

@@ -6,7 +6,7 @@ Every local value is a variable: an allocation with no dimensions, made at the s
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from forgeline.ir.expr import FALSE, TRUE, Expr, any_of, load
 from forgeline.ir.stmt import Block, Break, If, Stmt, Store, While
@@ -97,9 +97,9 @@ class Structurer:
                 self.flags[label] = None
                 jump = (Break(),) if loop and self._may_jump and label not in inside else ()
                 return (Store(label, (), TRUE), *jump), {label}
-            case If(condition, then, otherwise):
+            case If(_, then, otherwise):
                 (then, first), (otherwise, second) = (self._block(b, loop, inside, ending) for b in (then, otherwise))
-                return (If(condition, then, otherwise),), first | second
+                return (replace(stmt, then=then, otherwise=otherwise),), first | second
             case Region(label, body, repeats=False):
                 stmts, raised = self._block(body, loop, inside | {label}, ending | {label})
                 return (*stmts, *self._cleared(label, raised)), raised - {label}

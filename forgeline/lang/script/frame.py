@@ -57,12 +57,15 @@ class Frame:
             raise ForgelineError(f"'{name}' is an iterator, so it can be used in only one place, outside other loops")
         if name in self._declared:
             value = values.coerced(value, self._declared[name], f"'{name}'")
-        if self.source.assignments[name] == 1 or is_steady:
+        if self.source.has_one_value(name) or is_steady:
             self._values[name] = value if is_steady else values.held(code, value, name)
         elif name in self._variables or all(map(is_scalar, leaves(value))):
             self._store(name, value)
         else:
-            raise ForgelineError(f"'{name}' is given {describe(value)}, so it can be assigned in only one place")
+            raise ForgelineError(
+                f"'{name}' is given {describe(value)}, so it can be assigned in only one place, "
+                "and cannot be used after a loop that assigns it"
+            )
         if code.assigned is not None:
             code.assigned |= {self._key(name)}
 
@@ -75,8 +78,3 @@ class Frame:
         values.store(
             self.code, variable, values.coerced(value, values.type_of(variable), f"'{name}'", is_declared=False)
         )
-
-    def forget(self, name: str) -> None:
-        self._values.pop(name, None)
-        if self.code.assigned is not None:
-            self.code.assigned -= {self._key(name)}

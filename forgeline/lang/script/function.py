@@ -74,9 +74,6 @@ class _Blueprint:
 
     def define(self, name: str, target: Target, settings: Mapping[str, Setting]) -> Definition:
         source, params, callees = self.source, self._resolved(name, settings), Callees(target)
-        declared = reading.declared_result(source)
-        if isinstance(declared, tuple) and any(isinstance(member, tuple) for member in declared):
-            fail(f"{name} cannot be exported, since it gives tuples within a tuple", source.site)
         body = reading.read(source, reading.signature_of(source, params, noalias=self.noalias), params, callees)
         apart = tuple(Callee(symbol, callees.names[symbol], each) for symbol, each in sorted(callees.bodies.items()))
         return Definition(replace(body, callees=apart, abi_tags=self.abi_tags), target, params)

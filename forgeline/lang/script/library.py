@@ -7,13 +7,14 @@ import math
 from collections.abc import Callable
 
 from forgeline.contract.errors import ForgelineError
-from forgeline.ir.expr import Expr, Op, const, intrinsic, select
-from forgeline.ir.stmt import Print
+from forgeline.ir.expr import FALSE, Expr, Op, const, eq, intrinsic, ne, select
+from forgeline.ir.stmt import Fault, Print, Stmt
 from forgeline.ir.types import BOOL, FLOAT64, INT32, Type
-from forgeline.lang.script import arrays, iteration, scalars
+from forgeline.lang.script import arrays, iteration, scalars, values
 from forgeline.lang.script.annotations import leaves, scalar_type
 from forgeline.lang.script.arrays import View
 from forgeline.lang.script.code import Code
+from forgeline.lang.script.flow import Region
 from forgeline.lang.script.scalars import Value, arithmetic, converted, describe, operands, real
 
 Builtin = Callable[..., Value]  # Takes the code, and then the call's arguments.
@@ -70,15 +71,73 @@ def _rounding(name: str) -> Builtin:
 
 
 def _extreme(is_maximum: bool) -> Builtin:
-    def choose(_: Code, first: Value, *others: Value) -> Expr:
-        if not others and not (isinstance(first, tuple) and first):
-            raise ForgelineError(f"min and max take numbers or a tuple of them, not {describe(first)}")
-        best, *rest = operands(*((first, *others) if others else first))
-        for other in rest:
-            best = select(scalars.compare(Op.LT, *((best, other) if is_maximum else (other, best))), other, best)
-        return best
+    def better(best: Value, other: Value) -> Expr:
+        best, other = operands(best, other)
+        return select(scalars.compare(Op.LT, *((best, other) if is_maximum else (other, best))), other, best)
+
+    def choose(code: Code, first: Value, *others: Value) -> Value:
+        given = (first, *others) if others else first
+        if isinstance(given, tuple) and given:
+            return functools.reduce(better, given)
+        items = iteration.indexed(code, given)
+        code.check(ne(items.count, 0), Fault.REQUIREMENT, "min or max of nothing")
+        return _reduce(code, items, items.item(items.begin), better)
 
     return choose
+
+
+def _reduce(code: Code, iterable: Value, start: Value, combine: Callable[[Value, Value], Expr]) -> Value:
+    """The first item decides the result's type."""
+    start = values.held(code, start)
+    totals: list[Expr] = []
+    opening: list[Stmt] = []
+    code.emit(Region(code.fresh_name("start"), opening))
+
+    def consume(item: Value) -> None:
+        if not totals:
+            totals.append(code.variable("total", combine(start, item).type))
+            with code.into(opening):
+                code.store(totals[0], converted(start, totals[0].type))
+        code.store(totals[0], values.coerced(combine(totals[0], item), totals[0].type, "a total", is_declared=False))
+
+    iteration.iterate(code, iterable, consume)
+    return totals[0] if totals else start
+
+
+def _sum(code: Code, iterable: Value, start: Value = 0) -> Value:
+    return _reduce(code, iterable, start, lambda total, item: arithmetic(Op.ADD, *operands(total, item)))
+
+
+def _any(code: Code, iterable: Value, *, wanted: bool) -> Expr:
+    """Whether an item has this truth. It stops at the first."""
+    found = code.variable("found", BOOL)
+    code.store(found, FALSE)
+    with code.region() as search:
+
+        def consume(item: Value) -> None:
+            code.store(found, scalars.truth(item) if wanted else ~scalars.truth(item))
+            code.leave(search, found)
+
+        iteration.iterate(code, iterable, consume)
+    return found
+
+
+def _array(code: Code, items: Value, dtype: Value = None) -> View:
+    if not isinstance(items, View):
+        raise ForgelineError(f"np.array needs a list of numbers or an array, not {describe(items)}")
+    view = arrays.allocate(code, _element_type(dtype, items.type), items.shape)
+    arrays.write(code, view, items)
+    return view
+
+
+def _log1p(_: Code, x: Value) -> Expr:
+    """The quotient makes up for what adding one rounded away."""
+    given = real(x)
+    one = const(1, given.type)
+    total = arithmetic(Op.ADD, one, given)
+    kept = arithmetic(Op.SUB, total, one)
+    scale = select(eq(kept, given), one, arithmetic(Op.DIV, given, kept))
+    return select(eq(total, one), given, arithmetic(Op.MUL, _apply("log", total), scale))
 
 
 def _print(code: Code, *parts: Value, sep: str = " ", end: str = "\n") -> None:
@@ -136,6 +195,7 @@ LIBRARY: dict[tuple[str, str], Builtin] = {
     **{("math", name): _rounding(name) for name in ("floor", "ceil", "trunc")},
     **{("math", f"is{name}"): _test(f"is_{name}") for name in ("nan", "inf", "finite")},
     ("math", "log"): _log,
+    ("math", "log1p"): _log1p,
     ("math", "log2"): lambda code, x: _log(code, x, 2),
     ("math", "log10"): lambda code, x: _log(code, x, 10),
     ("math", "exp2"): lambda _, x: _apply("pow", 2.0, x),
@@ -154,6 +214,9 @@ LIBRARY: dict[tuple[str, str], Builtin] = {
     ("builtins", "round"): _rounding("round"),
     ("builtins", "min"): _extreme(is_maximum=False),
     ("builtins", "max"): _extreme(is_maximum=True),
+    ("builtins", "sum"): _sum,
+    ("builtins", "any"): lambda code, iterable: _any(code, iterable, wanted=True),
+    ("builtins", "all"): lambda code, iterable: ~_any(code, iterable, wanted=False),
     ("builtins", "pow"): scalars.power,
     ("builtins", "divmod"): scalars.divide,
     ("builtins", "len"): iteration.length,
@@ -162,6 +225,7 @@ LIBRARY: dict[tuple[str, str], Builtin] = {
     ("builtins", "zip"): iteration.make_zip,
     ("builtins", "reversed"): iteration.make_reversed,
     ("builtins", "print"): _print,
+    ("numpy", "array"): _array,
     ("numpy", "full"): _full,
     **{("numpy", name): _filled(value) for name, value in _FILLS.items()},
     **{("numpy", f"{name}_like"): _filled_like(value) for name, value in _FILLS.items()},

@@ -43,11 +43,6 @@ def _field(name: str, type_: Type = INT32) -> Local:
     return Local(state_buffer(name), type_)
 
 
-def _is_small(array: Local) -> bool:
-    size = constant_of(array.size)
-    return size is not None and 0 < size * array.type.bytes <= _MOST_BYTES_IN_STATE
-
-
 def caller_allocations(signature: Signature) -> Block:
     """The memory that is the caller's, but for the state."""
     capacity = load(CAPACITY_BUFFER, INT32)
@@ -72,7 +67,7 @@ def build_machine(code: Code, signature: Signature) -> Machine:
         if not local.shape and local.name != resumer.point.data:
             value = load(state_buffer(local.name), local.type) if local.name in live else const(0, local.type)
             start.append(Store(local.name, (), value))
-        elif local.shape and not _is_small(local):
+        elif local.shape and not local.fits_in(_MOST_BYTES_IN_STATE):
             memory = Memory.KEPT
             state.append(StateField(local.name, "memory", local.type.name))
         elif local.shape and local.name in live:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from forgeline.contract.errors import ForgelineError, blame
 from forgeline.contract.signature import Argument, Results, Signature
 from forgeline.ir.depth import deep_recursion
-from forgeline.ir.expr import FALSE, Expr, const, eq, le, load, var
+from forgeline.ir.expr import FALSE, ZERO, Expr, const, eq, le, load, var
 from forgeline.ir.module import CAPACITY_BUFFER, IS_QUERY, Routine, result_buffer
 from forgeline.ir.stmt import Assert, Block, Fault, If, Memory, Return, Stmt, Store
 from forgeline.ir.types import BOOL, INT32, Type
@@ -34,6 +34,7 @@ from forgeline.lang.script.scalars import Value
 from forgeline.lang.script.source import Source
 
 MOST_CALLS_UNDER_WAY = 1000
+_MOST_STACK_BYTES_IN_CALLEE = 256
 DEPTH = Argument("depth$", "scalar", INT32.name)
 
 
@@ -127,10 +128,23 @@ def read(source: Source, signature: Signature, params: Mapping[str, object], cal
     return replace(body, constants=tuple(code.constants.values()))
 
 
+def _check_flat(source: Source, type_: ValueType | None) -> None:
+    if isinstance(type_, tuple) and any(isinstance(member, tuple) for member in type_):
+        raise ForgelineError(f"{source.name} cannot be exported, since it gives tuples within a tuple")
+
+
+def _memory_in_callee(local: Local) -> Memory:
+    """Many calls may be under way, so each takes little of the stack."""
+    return Memory.AUTO if local.fits_in(_MOST_STACK_BYTES_IN_CALLEE) else Memory.HEAP
+
+
 def _function(frame: Frame, arguments: Mapping[str, Value], signature: Signature, checks: Block) -> ScriptBody:
     code = frame.code
     type_ = _stored_result(code, read_body(frame, arguments))
-    if type_ is not None and declared_result(frame.source) is None and signature.arguments[-1:] == (DEPTH,):
+    is_callee = code.call_depth is not ZERO
+    if not is_callee:
+        _check_flat(frame.source, type_)
+    elif type_ is not None and declared_result(frame.source) is None:
         raise ForgelineError(f"{frame.source.name} is recursive or not inlined, so its result must be annotated")
     flags, work = _structured(code, code.block)
     results = [Local(result_buffer(position), leaf) for position, leaf in enumerate(leaves(type_ or ()))]
@@ -138,7 +152,7 @@ def _function(frame: Frame, arguments: Mapping[str, Value], signature: Signature
         Assert(~IS_QUERY, Fault.CONSTRAINT, ("an array has no memory, and only a pipeline answers bounds queries",)),
         *checks,
         *(result.allocation(Memory.CALLER) for result in results),
-        *(local.allocation() for local in (*code.locals, *flags)),
+        *(local.allocation(_memory_in_callee(local) if is_callee else Memory.AUTO) for local in (*code.locals, *flags)),
     )
     return ScriptBody(replace(signature, results=_results(type_)), opening, work)
 
@@ -146,6 +160,7 @@ def _function(frame: Frame, arguments: Mapping[str, Value], signature: Signature
 def _stream(frame: Frame, arguments: Mapping[str, Value], signature: Signature, checks: Block) -> ScriptBody:
     code, type_, points = frame.code, declared_result(frame.source), itertools.count(1)
     assert type_ is not None and code.callees is not None
+    _check_flat(frame.source, type_)
 
     def produce(item: Value) -> None:
         code.emit(Yield(next(points), tuple(leaves(values.coerced(item, type_, f"an item of {frame.source.name}")))))

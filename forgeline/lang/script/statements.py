@@ -157,7 +157,7 @@ class Statements:
         with code.into([]) as otherwise:
             self._block(node.orelse)
         code.join(after_then)
-        code.emit(If(condition, tuple(then), tuple(otherwise)))
+        code.emit(If(condition, tuple(then), tuple(otherwise), code.odds(condition, then, otherwise)))
 
     def _turn(self, whole: str, body: list[ast.stmt]) -> None:
         with self._code.region() as turn:
@@ -176,7 +176,7 @@ class Statements:
 
     def _for(self, node: ast.For) -> None:
         code, items = self._code, self._expressions.literal(node.iter)
-        before, own = code.assigned, self._own_names(node)
+        own = self._source.loop_names(node)
 
         def consume(item: Value) -> None:
             self._bind_item(node.target, item, own)
@@ -184,28 +184,7 @@ class Statements:
 
         with code.region() as whole:
             iteration.iterate(code, items, consume, node.target.id if isinstance(node.target, ast.Name) else "index")
-            # The body may have been read several times, each with its own idea of what it assigns first.
-            code.assigned = None if code.assigned is None else before
             self._block(node.orelse)
-        for name in self._source.names(node.body, ast.Store):
-            if self._source.assignments[name] == 1:
-                self._frame.forget(name)
-        for name in own:
-            self._frame.forget(name)
-
-    def _own_names(self, loop: ast.For) -> set[str]:
-        """The loop's targets that need no variable: only loops assign them, and none inside or around this one."""
-        loops = [node for stmt in self._source.body for node in ast.walk(stmt) if isinstance(node, ast.For)]
-        targets = {other: list(self._source.names([ast.Expr(other.target)], ast.Store)) for other in loops}
-        nested = [
-            other for other in loops if other is not loop and (loop in ast.walk(other) or other in ast.walk(loop))
-        ]
-        return {
-            name
-            for name in targets[loop]
-            if sum(names.count(name) for names in targets.values()) == self._source.assignments[name]
-            and not any(name in targets[other] for other in nested)
-        }
 
     def _bind_item(self, target: ast.expr, item: Value, own: set[str]) -> None:
         if isinstance(target, ast.Name) and target.id in own:

@@ -52,7 +52,7 @@ def common_type(values: Sequence[Value]) -> ValueType:
         return tuple(common_type(members) for members in zip(*values, strict=True))
     if not all(map(is_scalar, values)):
         kinds = " or ".join(dict.fromkeys(map(describe, values)))
-        raise ForgelineError(f"only numbers, and tuples of one length, can be chosen at run time; this is {kinds}")
+        raise ForgelineError(f"a value at run time is a number, or a tuple of one length, and cannot be {kinds}")
     type_ = scalars.common_type(*values)
     return type_ if type_.is_bool or type_.kind == "handle" else scalars.promoted(type_)
 

@@ -172,7 +172,7 @@ class NestBuilder:
                     branches.append(
                         () if condition is (FALSE if holds else TRUE) else self._specialized(members, *rest)
                     )
-            return (If(condition, *branches),)
+            return (If(condition, branches[0], branches[1]),)
         if schedule.failure is not None:
             message = f"A schedule specialized with specialize_fail() was chosen: {schedule.failure}"
             return (Assert(FALSE, Fault.SPECIALIZE, (message,)),)
