@@ -1,5 +1,6 @@
 """The examples on the language's pages run as they are written; each asserts its own result."""
 
+import linecache
 import re
 from pathlib import Path
 
@@ -8,10 +9,11 @@ import pytest
 from forgeline.lang import registry
 
 
-@pytest.mark.parametrize("page", ["generators.md", "pipelines.md"])
-def test_the_examples_on_a_page_run(page):
+@pytest.mark.parametrize("page", ["generators.md", "pipelines.md", "functions.md", "streams.md"])
+def test_the_examples_on_a_page_run(page, monkeypatch):
     text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
     source = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
     assert "\nassert " in source
+    monkeypatch.setitem(linecache.cache, page, (len(source), None, source.splitlines(keepends=True), page))
     with registry.fresh_job():
         exec(compile(source, page, "exec"), {"__name__": "__main__"})
