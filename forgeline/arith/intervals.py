@@ -268,6 +268,10 @@ class Bounds:
         if value.is_point and low.is_point and high.is_point:
             point = expr.with_args([part.low for part in (value, low, high) if part.low])
             return Interval(point, point)
+        if expr.data and not value.is_point:
+            return Interval(low.low, high.high)
+        if expr.data and value.low and low.low and high.high:
+            return Interval(*[expr.with_args([value.low, low.low, high.high])] * 2)
         return Interval(_either(Op.MAX, value.low, low.low), _either(Op.MIN, value.high, high.high))
 
     def _intrinsic(self, expr: Expr) -> Interval:

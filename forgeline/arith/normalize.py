@@ -13,6 +13,7 @@ from forgeline.ir.expr import FALSE, TRUE, Expr, Op, binary, const
 from forgeline.ir.types import Type
 
 _MOST_OPERANDS_COMPARED = 6
+_MOST_OPERANDS_FLATTENED = 12
 _LARGEST_MERGED_DIVISOR = 1 << 16  # Merging divisions scales the numerator, which must not overflow.
 
 
@@ -102,7 +103,9 @@ def extremum(op: Op, a: Affine, b: Affine, type_: Type, facts: Facts) -> Affine:
     if a.terms == b.terms:
         return a if (a.constant - b.constant) * sign <= 0 else b
     left, right = _flattened(op, a), _flattened(op, b)
-    if len(left) + len(right) <= _MOST_OPERANDS_COMPARED:
+    if len(left) + len(right) > _MOST_OPERANDS_FLATTENED:
+        left, right = [a], [b]
+    elif len(left) + len(right) <= _MOST_OPERANDS_COMPARED:
         right = [y for y in right if not any(beats(x, y) for x in left)]
         left = [x for x in left if not any(beats(y, x) for y in right)]
     best: dict[frozenset[tuple[Expr, int]], Affine] = {}

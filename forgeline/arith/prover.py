@@ -54,6 +54,8 @@ class _Search:
     def __init__(self, facts: Facts, budget: int) -> None:
         self._facts = facts
         self._budget = budget
+        # The simplifier must not trade a value for an equal one with a promise, which holds in fewer places.
+        self._sees_through_promises = budget > QUICK
         self._seen: dict[frozenset[tuple[Expr, int]], Any] = {}
 
     def bound(self, form: Affine, goal: int | None) -> Any:
@@ -80,7 +82,8 @@ class _Search:
         atom, coefficient = max(form.terms.items(), key=self._priority)
         rest = Affine({other: k for other, k in form.terms.items() if other is not atom}, form.constant)
         best = INF
-        if (cases := _cases(atom, coefficient)) is not None:
+        cases = _cases(atom, coefficient) if atom.op is not Op.PROMISE or self._sees_through_promises else None
+        if cases is not None:
             best = -INF
             for case in cases:
                 best = max(best, self.bound(rest.plus(affine_of(case), coefficient), goal))

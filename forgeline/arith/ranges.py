@@ -91,7 +91,6 @@ _OPERATIONS: dict[Op | str, Callable[..., Range]] = {
     Op.CAST: lambda a: a,
     Op.LIKELY: lambda a: a,
     Op.BROADCAST: lambda a: a,
-    Op.PROMISE: lambda a, _low, _high: a,
     Op.GPU_ID: lambda: (0, INF),
     "abs": _absolute,
     "absd": lambda a, b: _absolute(_difference(a, b)),

@@ -59,7 +59,7 @@ class Op(enum.IntEnum):
     WARP_REDUCE = 35  # (value,); data as for REDUCE. Every lane of the warp gets the result.
     # Hints, which equal their first operand. The passes remove them.
     LIKELY = 36  # data: 1 to partition any loop on it, 0 for the innermost only.
-    PROMISE = 37  # (value, low, high): the value is within the bounds.
+    PROMISE = 37  # (value, low, high): the value is within the bounds. data: 1 if it takes all of them as it varies.
     # Pipeline definitions only. Lowering turns them into statements.
     UNDEF = 38  # A store of a value that depends on it is skipped.
     REQUIRE = 39  # (value, condition, *message): fails the call unless the condition holds.
@@ -338,8 +338,8 @@ def likely(value: Expr, *, innermost_only: bool = False) -> Expr:
     return node(Op.LIKELY, value.type, (value,), int(not innermost_only))
 
 
-def promise(value: Expr, low: Expr, high: Expr) -> Expr:
-    return node(Op.PROMISE, value.type, (value, low, high))
+def promise(value: Expr, low: Expr, high: Expr, *, is_tight: bool = False) -> Expr:
+    return node(Op.PROMISE, value.type, (value, low, high), 1 if is_tight else None)
 
 
 _SMALL_INDICES: dict[Number, Expr] = {value: node(Op.CONST, INT32, (), value) for value in range(-8, 65)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from forgeline.arith.intervals import Interval
 from forgeline.arith.simplify import Simplifier
-from forgeline.ir.expr import ONE, ZERO, Expr, Op, all_of, any_of, eq, le, var
+from forgeline.ir.expr import ONE, ZERO, Expr, Op, all_of, any_of, eq, le, maximum, var
 from forgeline.ir.module import IS_QUERY, argument_dims, is_aligned
 from forgeline.ir.stmt import Assert, Block, Dim, Fault, If, Message, Propose, Require, Return, Stmt
 from forgeline.ir.types import Type
@@ -77,7 +77,7 @@ class Arguments:
         own = self._dims(constraints.buffer)
         shape: dict[str, Expr] = {}
         for dim, span in zip(own, region or [(ZERO, ZERO - 1)] * len(own), strict=True):
-            shape |= {dim.min.data: span[0], dim.extent.data: extent_of(span)}
+            shape |= {dim.min.data: span[0], dim.extent.data: maximum(extent_of(span), 0)}
         asked = dict(shape)
         for dim, (low, extent, _) in zip(own, constraints.dims, strict=True):
             shape[dim.min.data] = start = substitute(low or dim.min, asked)

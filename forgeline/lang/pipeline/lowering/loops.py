@@ -8,6 +8,7 @@ split(x, xo, xi, 8) over [m, m + e):      for xo in 0..(e + 7) // 8:
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from forgeline.arith.simplify import Simplifier
@@ -18,6 +19,7 @@ from forgeline.ir.visit import substitute
 from forgeline.lang.pipeline.lowering.graph import Span, StageNode
 from forgeline.lang.pipeline.model import OUTERMOST, Fuse, Loop, Rename, Schedule, Split, Tail
 
+_OVERSHOOTING = (Tail.AUTO, Tail.ROUND_UP, Tail.SHIFT_INWARDS)
 _LARGEST_TILE = 1 << 30
 
 
@@ -84,13 +86,18 @@ class _Planner:
         old = self.variables.pop(step.old)
         self.lets.append((old.name, self.add(step.new, old)))
 
-    def fuse(self, step: Fuse) -> None:
+    def fuse(self, step: Fuse, *, is_whole: bool) -> None:
+        """`is_whole` says that the fused variable runs over exactly its range."""
         inner, outer = self.variables.pop(step.inner), self.variables.pop(step.outer)
         extent = self.simplify(maximum(inner.extent, 0) * maximum(outer.extent, 0))
         is_reduction, is_inner = inner.is_reduction or outer.is_reduction, outer.is_inner
         fused = self.add(step.fused, _Variable("", ZERO, extent, is_reduction, is_inner))
         width = maximum(inner.extent, 1)
-        self.lets += [(inner.name, fused % width + inner.begin), (outer.name, fused // width + outer.begin)]
+        for part, offset in ((inner, fused % width), (outer, fused // width)):
+            # Bounds on a division by a variable are loose, and grow with every loop that they are lifted out of.
+            if is_whole and extent.op is not Op.CONST:
+                offset = promise(offset, ZERO, part.extent - 1, is_tight=True)
+            self.lets.append((part.name, offset + part.begin))
 
     def split(self, step: Split) -> None:
         if step.old == OUTERMOST:
@@ -159,12 +166,12 @@ def plan_loops(stage: StageNode, schedule: Schedule, region: dict[str, Span], si
     for reduction in stage.definition.reductions:
         variable = _Variable("", simplify(reduction.min), simplify(reduction.extent), is_reduction=True)
         coordinates[reduction.var] = planner.add(reduction.var, variable)
-    for step in schedule.steps:
+    for position, step in enumerate(schedule.steps):
         match step:
             case Split():
                 planner.split(step)
             case Fuse():
-                planner.fuse(step)
+                planner.fuse(step, is_whole=_stays_whole(step.fused, schedule, position + 1))
             case Rename():
                 planner.rename(step)
 
@@ -187,20 +194,29 @@ def plan_loops(stage: StageNode, schedule: Schedule, region: dict[str, Span], si
     return plan
 
 
+def _splits_of(name: str, steps: Sequence[Split | Fuse | Rename]) -> Iterator[Split]:
+    """Those of a variable, and of all that are made from it."""
+    derived = {name}
+    for step in steps:
+        if isinstance(step, Split) and step.old in derived:
+            yield step
+            derived |= {step.outer, step.inner}
+        elif isinstance(step, Fuse) and derived & {step.inner, step.outer}:
+            derived.add(step.fused)
+        elif isinstance(step, Rename) and step.old in derived:
+            derived.add(step.new)
+
+
+def _stays_whole(name: str, schedule: Schedule, start: int) -> bool:
+    return all(split.tail not in _OVERSHOOTING for split in _splits_of(name, schedule.steps[start:]))
+
+
 def may_overcompute(stage: StageNode, name: str) -> bool:
     """Whether some schedule of the stage may compute points outside its region in one variable."""
 
     def in_schedule(schedule: Schedule) -> bool:
-        derived = {name}
-        for step in schedule.steps:
-            if isinstance(step, Split) and step.old in derived:
-                if step.tail in (Tail.AUTO, Tail.ROUND_UP, Tail.SHIFT_INWARDS):
-                    return True
-                derived |= {step.outer, step.inner}
-            elif isinstance(step, Fuse) and derived & {step.inner, step.outer}:
-                derived.add(step.fused)
-            elif isinstance(step, Rename) and step.old in derived:
-                derived.add(step.new)
-        return any(in_schedule(special.schedule) for special in schedule.specializations)
+        return not _stays_whole(name, schedule, 0) or any(
+            in_schedule(each.schedule) for each in schedule.specializations
+        )
 
     return in_schedule(stage.definition.schedule)
