@@ -24,19 +24,22 @@ class Descriptor:
     """Its types and symbols are those for the host, with the params' defaults. Asking for them runs the generator."""
 
     entry: Entry = field(repr=False)
-    module: str
-    qualified_name: str
-    doc: str
+    _defined: Any  # The function or class.
     inline: bool = False
     noalias: bool = True
     abi_tags: tuple[str, ...] = ()
 
-    @staticmethod
-    def of(entry: Entry, defined: Any, *options: Any) -> Descriptor:
-        """`options` are `inline`, `noalias` and `abi_tags`."""
-        return Descriptor(
-            entry, defined.__module__, defined.__qualname__, inspect.cleandoc(defined.__doc__ or ""), *options
-        )
+    @property
+    def module(self) -> str:
+        return str(self._defined.__module__)
+
+    @property
+    def qualified_name(self) -> str:
+        return str(self._defined.__qualname__)
+
+    @property
+    def doc(self) -> str:
+        return inspect.cleandoc(self._defined.__doc__ or "")
 
     @cached_property
     def _definition(self) -> Definition:

@@ -11,6 +11,7 @@ import pytest
 import forgeline as fl
 from forgeline.abi.codes import ErrorCode
 from forgeline.ir.verifier import verify
+from forgeline.lang import registry
 from forgeline.lang.definition import Definition
 from forgeline.lang.target import compiler_target
 from forgeline.lower.passes import run_passes
@@ -280,6 +281,43 @@ def test_a_descriptor_names_the_function_and_its_symbols():
     assert (descriptor.inline, descriptor.noalias, descriptor.c_symbol) == (True, False, "scale")
     readable = subprocess.check_output([program("c++filt"), descriptor.body_symbol], text=True)
     assert readable.startswith("scale[abi:v2]") and readable.endswith("(Buffer<short, 2>, Buffer<float, 1>, float)\n")
+
+
+PIPELINE = """
+    @fl.generator(name="offset")
+    class Offset:
+        by = fl.GeneratorParam(1)
+        source = fl.InputBuffer(None, 1)
+        def configure(self):
+            self.add_output("descriptor", fl.OutputBuffer(int, 1))
+        def generate(self):
+            x = fl.Var("x")
+            self.descriptor[x] = self.source[x + self.by]
+    offset = fl.function(Offset)
+    @fl.function
+    def main(data: Ints, n: int) -> int:
+        shifted = np.zeros(n, np.int32)
+        offset(data, shifted, by=2)
+        offset(data[1:], descriptor=shifted[:1])
+        return sum(shifted)
+"""
+
+
+def test_a_function_calls_a_pipeline_with_params_and_passes_on_its_error():
+    main, data = load(PIPELINE).main, np.array([1, 20, 300, 4000, 50000], np.int32)
+    assert main(data, 3) == main.py_func(data, 3) == 54300
+    with pytest.raises(fl.ForgelineError, match="offset: Input buffer source is accessed at 5") as failure:
+        main(data, 4)
+    assert failure.value.code == ErrorCode.OUT_OF_BOUNDS
+
+
+def test_a_descriptor_finds_its_function_and_a_pipeline_has_one_too():
+    descriptor = load(PIPELINE).Offset.descriptor
+    assert (descriptor.qualified_name, descriptor.argument_types) == ("Offset", ("?[1]",))
+    with registry.fresh_job():
+        from generators.fractal import mandelbrot
+    assert mandelbrot.escape_time.descriptor.lookup_module() is mandelbrot
+    assert mandelbrot.Mandelbrot.descriptor.lookup_function() is mandelbrot.Mandelbrot
 
 
 def test_a_function_calls_c():

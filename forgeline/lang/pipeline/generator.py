@@ -27,10 +27,20 @@ from forgeline.lang.types import Type
 _request: ContextVar[tuple[str, Mapping[str, Setting]] | None] = ContextVar("generator_request", default=None)
 
 
+class _DescriptorOfClass:
+    """Only a registered class has it, which leaves the name free for an instance's inputs and outputs."""
+
+    def __get__(self, instance: object, owner: type[Generator]) -> Descriptor:
+        if instance is not None or owner._fl_entry is None:
+            raise AttributeError("descriptor")
+        return Descriptor(owner._fl_entry, owner)
+
+
 class Generator:
     """`@generator` adds this as a base, so a class need not name it. Its private names keep clear of the user's."""
 
     _fl_entry: ClassVar[Entry | None] = None
+    descriptor = _DescriptorOfClass()
 
     def __init__(self, generator_params: Mapping[str, object] | None = None) -> None:
         if not isinstance(generator_params, Mapping | None):
@@ -147,8 +157,6 @@ def generator(name: str = "") -> Callable[[type], Any]:
         registered: type[Generator] = type(cls)(cls.__name__, bases, identity)
         entry = Entry(name or registry.default_name(cls), _Blueprint(registered), cls.__module__, site)
         registered._fl_entry = registry.register(entry)
-        if not hasattr(cls, "descriptor"):
-            registered.descriptor = Descriptor.of(entry, cls)  # type: ignore[attr-defined]
         return registered
 
     return decorate

@@ -139,7 +139,7 @@ class Function(Compiled):
     @property
     def descriptor(self) -> Descriptor:
         blueprint = self._blueprint
-        return Descriptor.of(self._fl_entry, self.py_func, self.inline, blueprint.noalias, blueprint.abi_tags)
+        return Descriptor(self._fl_entry, self.py_func, self.inline, blueprint.noalias, blueprint.abi_tags)
 
     def compile_to_callable(
         self, target: object = None, generator_params: Mapping[str, object] | None = None
