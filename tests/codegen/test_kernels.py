@@ -174,3 +174,13 @@ def test_without_the_cuda_extra_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with pytest.raises(ForgelineError, match=r"pip install 'forgeline\[cuda\]'"):
         Artifacts(cooperative_module(t.INT32, host_target().with_features("cuda"))).host.object()
+
+
+@pytest.mark.parametrize("type_", [t.INT8, t.INT16, t.INT32])
+def test_the_magnitude_of_the_least_integer_is_negative_again_when_read_as_signed(target, type_):
+    magnitude = e.intrinsic("abs", type_.with_kind("uint"), e.load("values", type_, PLACE))
+    store = s.Store("out", (PLACE,), e.cast(t.INT64, e.cast(type_, magnitude)))
+    module = launching([source("values", type_), result("out", t.INT64)], [store], target)
+    values, out = np.resize(np.array([type_.minimum, -5, type_.maximum], type_.name), 128), np.zeros(128, np.int64)
+    compiled(module)(values, out)
+    np.testing.assert_array_equal(out, np.abs(values))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 
 from forgeline.codegen.cuda import kernel as kernels
@@ -22,6 +23,9 @@ _AXES = "xyz"
 _MOST_THREADS = (1024, 1024, 64)
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _WHOLE_WARP = i32(-1)
+# NVIDIA's assembler takes the result of abs.s16 to be positive, even for -32768. LLVM makes it of many patterns.
+_SHORT_ABS = re.compile(r"^\tabs\.s16\s+(%\w+), (%\w+);$", re.MULTILINE)
+_WIDENED_ABS = r"\t{ .reg .b32 wide; cvt.s32.s16 wide, \2; abs.s32 wide, wide; cvt.u16.u32 \1, wide; }"
 
 
 def _barrier(fn: Function, _: Barrier) -> None:
@@ -91,4 +95,5 @@ def compile_ptx(module: Module) -> str:
 def assembly_of(program: Program) -> str:
     needs_library = any(name.startswith(DEVICE_LIBRARY_PREFIX) for name in program.unit.declared)
     # Every thread runs a kernel's set-up, so none of its code is cold.
-    return Optimized(program.unit, [device_library()] if needs_library else [], thorough=True).assembly()
+    ptx = Optimized(program.unit, [device_library()] if needs_library else [], thorough=True).assembly()
+    return _SHORT_ABS.sub(_WIDENED_ABS, ptx)
