@@ -22,7 +22,7 @@ link_modules = _absent("link_modules", "compile each Module with the no_runtime 
 
 
 def load_plugin(lib_name: str) -> None:
-    """Loads nothing. Halide's plugins are autoschedulers, and asking for one by name says that it is not supported."""
+    """Loads nothing. Halide's plugins are autoschedulers, and their names all select ours."""
 
 
 @dataclass

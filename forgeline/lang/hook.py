@@ -10,6 +10,7 @@ from forgeline.lang.definition import Definition
 
 if TYPE_CHECKING:
     from forgeline.ir.module import Module
+    from forgeline.lang.pipeline.model import PipelineDef
     from forgeline.run.callable import Callable as Native
 
 
@@ -17,6 +18,12 @@ def jit(definition: Definition, name: str) -> Native:
     from forgeline.run import callable as native
 
     return native.jit(definition, name)
+
+
+def autoschedule(pipeline: PipelineDef, target: Target) -> PipelineDef:
+    from forgeline import autoschedule as automatic
+
+    return automatic.autoschedule(pipeline, target)
 
 
 def device_function(module: Module, symbol: str) -> str:

@@ -12,6 +12,7 @@ from tests.apps import references
 
 ODD_SIZES = [(131, 77), (19, 9)]
 TINY_SIZES = [(2, 3), (1, 1)]
+PYRAMIDS = ("local_laplacian", "interpolate")  # The slowest to compile.
 NO_TINY_IMAGES = ("camera", "matmul_aligned")
 
 
@@ -46,10 +47,10 @@ ALIASES = {
 }
 
 
-def compile_generator(workload, target):
+def compile_generator(workload, target, **params):
     with registry.fresh_job(()):
         runpy.run_path(str(workload.path))
-        return fl.create_callable_from_generator(fl.Target(target), workload.name)
+        return fl.create_callable_from_generator(fl.Target(target), workload.name, params)
 
 
 def assert_matches(function, workload, reference, size):
@@ -67,6 +68,12 @@ def test_the_cpu_schedule_matches_numpy_at_odd_and_tiny_sizes(workload, referenc
     function = compile_generator(workload, "host")
     for size in ODD_SIZES + TINY_SIZES * (workload.name not in NO_TINY_IMAGES):
         assert_matches(function, workload, reference, size)
+
+
+@pytest.mark.parametrize("target", ["host", "host-cuda_emulated"])
+@each({case: reference for case, reference in REFERENCES.items() if case.name not in PYRAMIDS})
+def test_the_automatic_schedule_matches_numpy(workload, reference, target):
+    assert_matches(compile_generator(workload, target, autoscheduler="auto"), workload, reference, ODD_SIZES[1])
 
 
 @each(ALIASES)

@@ -55,7 +55,9 @@ class Case:
         unsized = [name for name in described if name not in self.inputs]
         asked = self.ask(unsized, [guarded.array for guarded in outputs]) if unsized else {}
         for name, bounds in asked.items():
-            self._make_input(name, described[name][0], *zip(*bounds, strict=True))
+            mins, extents = zip(*bounds, strict=True)
+            # An input that no point reads is asked for as empty, which a guarded array cannot be.
+            self._make_input(name, described[name][0], mins, [max(extent, 1) for extent in extents])
         self.compute([guarded.array for guarded in outputs])
         results = [guarded.take() for guarded in outputs]
         return Failure("wrote outside the output") if any(r is None for r in results) else Result(results, asked)

@@ -144,7 +144,7 @@ def test_param_values_are_read_without_loss(scale, key, given, expected):
         ("ofset", 1, "did you mean 'offset'?"),
         ("scaled.type", "uint8", "explicitly specified in the Python source"),
         ("target", "host", "target cannot be set"),
-        ("autoscheduler", "Adams2019", "not supported"),
+        ("autoscheduler", "Adams", "no autoscheduler 'Adams'"),
     ],
 )
 def test_a_wrong_param_is_refused_where_it_was_given(scale, key, given, phrase):

@@ -7,7 +7,6 @@ from tests.support import halide_status
 from tests.support.oracle import halide
 
 ARGUMENTS = {
-    "apply_autoscheduler": (fl.Target(), fl.AutoschedulerParams("Adams2019")),
     "debug_to_file": ("f.tiff",),
 }
 

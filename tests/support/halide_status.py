@@ -8,22 +8,22 @@ import forgeline
 PAGE = Path(__file__).parents[2] / "docs" / "halide-status.md"
 CLASSES = ("Func", "Stage", "Pipeline", "Buffer", "Target", "Type")
 
-_NO_AUTOSCHEDULER = "There is no autoscheduler."
+_OUR_AUTOSCHEDULER = "Every autoscheduler's name selects Forgeline's own."
 _AUTOMATIC_COPIES = "Changes nothing: data is copied wherever it is needed."
 
 # Keyed by a name in the module, or by the name of a method of any of the classes.
 NOT_SUPPORTED = {
     "link_modules": "Compile each Module with `no_runtime`, and link the objects.",
-    ".apply_autoscheduler": _NO_AUTOSCHEDULER,
     ".async_": "Refused when the pipeline is compiled.",
     ".hexagon": "Refused when the pipeline is compiled.",
     ".debug_to_file": "Refused when the pipeline is compiled.",
     ".compile_to_c": "There is no C source output.",
 }
 DIFFERS = {
-    "AutoSchedulerResults": f"Plain data. {_NO_AUTOSCHEDULER}",
-    "AutoschedulerParams": "Generators see it; compiling with one named says that it is not supported.",
-    "load_plugin": f"Loads nothing. {_NO_AUTOSCHEDULER}",
+    ".apply_autoscheduler": _OUR_AUTOSCHEDULER,
+    "AutoSchedulerResults": "`schedule_source` and `featurization` are empty.",
+    "AutoschedulerParams": f"{_OUR_AUTOSCHEDULER} `extra` changes nothing.",
+    "load_plugin": f"Loads nothing. {_OUR_AUTOSCHEDULER}",
     "DeviceAPI": "Only `Host`, `Default_GPU` and `CUDA` can be compiled.",
     "MemoryType": "`GPUTexture`, `LockedCache` and `VTCM` are not supported for a Func.",
     "OutputFileType": "The kinds that `main()` emits are supported.",

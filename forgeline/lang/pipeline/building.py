@@ -19,7 +19,7 @@ from forgeline.lang.pipeline.declarations import GeneratorParam, Port, declared
 from forgeline.lang.pipeline.func import Func
 from forgeline.lang.pipeline.graph import PipelineState
 from forgeline.lang.pipeline.parameters import ImageParam, Param
-from forgeline.lang.pipeline.pipeline import refuse_autoscheduler
+from forgeline.lang.pipeline.pipeline import use_autoscheduler
 from forgeline.lang.pipeline.state import ParameterState
 from forgeline.lang.registry import Setting, checked_name
 from forgeline.lang.sites import fail, placed_at, warn
@@ -203,7 +203,7 @@ class Build:
         """The pipeline, ready to compile, and its arguments."""
         pipeline = self.pipeline()
         if self.autoscheduler.name:
-            refuse_autoscheduler(self.autoscheduler.name, self._autoscheduler_site or self.site)
+            use_autoscheduler(pipeline, self.autoscheduler.name, self._autoscheduler_site or self.site)
         return pipeline, [value._state for value in self.inputs.values()]
 
     def definition(self, target: Target) -> Definition:

@@ -10,6 +10,7 @@ from forgeline.arith.simplify import Simplifier
 from forgeline.contract.signature import Argument, Role, Signature
 from forgeline.contract.target import Target
 from forgeline.ir import expr as ir
+from forgeline.lang import hook
 from forgeline.lang.definition import Definition
 from forgeline.lang.embedding import as_constant, layout
 from forgeline.lang.pipeline import model
@@ -63,7 +64,7 @@ def freeze(
         is_traced=target.has("trace_pipeline"),
         routines=tuple(scope.routines.values()),
     )
-    return Definition(PipelineBody(pipeline), target)
+    return Definition(PipelineBody(hook.autoschedule(pipeline, target) if graph.is_autoscheduled else pipeline), target)
 
 
 def _traces(source: Source, target: Target) -> tuple[str, ...]:

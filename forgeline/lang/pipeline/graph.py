@@ -25,6 +25,7 @@ class PipelineState(Tracked):
             output.is_sealed = True
         self.outputs = tuple(outputs)
         self.requirements = tuple(requirements)
+        self.is_autoscheduled = False
         self.compiled: dict[Target, Any] = {}  # What `running` keeps for each target.
         self.last_target = Slot()
 
@@ -61,7 +62,7 @@ def callees_first(outputs: Sequence[FuncState], needs: Callable[[FuncState], lis
 
 class Graph:
     def __init__(self, pipeline: PipelineState) -> None:
-        self.outputs = pipeline.outputs
+        self.outputs, self.is_autoscheduled = pipeline.outputs, pipeline.is_autoscheduled
         sources = callees_first(pipeline.outputs, _sources)
         self.funcs = [source for source in sources if isinstance(source, FuncState)]
         self._parameters: dict[ParameterState, None] = {}

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import Any
 
 from forgeline.contract.errors import Site
 from forgeline.ir import expr as ir
+from forgeline.lang.absent import AutoSchedulerResults
+from forgeline.lang.context import AutoschedulerParams
 from forgeline.lang.expr import to_condition
 from forgeline.lang.functions.effects import failure_message
 from forgeline.lang.names import automatic
@@ -15,9 +17,11 @@ from forgeline.lang.pipeline.compiling import Compilable
 from forgeline.lang.pipeline.func import Func, func_states
 from forgeline.lang.pipeline.graph import Graph, PipelineState
 from forgeline.lang.pipeline.variables import require_invariant
-from forgeline.lang.sites import fail, unsupported
-from forgeline.lang.target import get_jit_target_from_environment
+from forgeline.lang.sites import fail, warn
+from forgeline.lang.target import Target, get_jit_target_from_environment
 from forgeline.lang.tuples import is_tuple
+
+_HALIDE_AUTOSCHEDULERS = ("Mullapudi2016", "Adams2019", "Li2018", "Anderson2021")
 
 
 def requirement(condition: object, message: Iterable[object]) -> model.Requirement:
@@ -26,8 +30,13 @@ def requirement(condition: object, message: Iterable[object]) -> model.Requireme
     return model.Requirement(test, tuple(part.data if part.op is ir.Op.STRING else part for part in parts))
 
 
-def refuse_autoscheduler(name: str, site: Site | None = None) -> NoReturn:
-    unsupported(f"The autoscheduler '{name}'", "write a schedule, and leave the `autoscheduler` param unset", site)
+def use_autoscheduler(state: PipelineState, name: str, site: Site | None = None) -> None:
+    if name in _HALIDE_AUTOSCHEDULERS:
+        warn(f"The autoscheduler '{name}' is Halide's; Forgeline's own, 'auto', is used in its place.", site=site)
+    elif name != "auto":
+        fail(f"There is no autoscheduler '{name}'; use 'auto', or leave it unset.", site)
+    state.is_autoscheduled = True
+    state.compiled.clear()
 
 
 class Pipeline(Compilable):
@@ -67,8 +76,10 @@ class Pipeline(Compilable):
         """Free the compiled code. It is never stale: a change to the pipeline is noticed without this."""
         self._pipeline().compiled.clear()
 
-    def apply_autoscheduler(self, target: object, autoscheduler_params: Any) -> NoReturn:
-        refuse_autoscheduler(autoscheduler_params.name)
+    def apply_autoscheduler(self, target: Target, autoscheduler_params: AutoschedulerParams) -> AutoSchedulerResults:
+        """The schedule is chosen when the pipeline is compiled, for the target that it is compiled for."""
+        use_autoscheduler(self._pipeline(), autoscheduler_params.name)
+        return AutoSchedulerResults(target, autoscheduler_params)
 
     def __repr__(self) -> str:
         return f"<halide.Pipeline {[func.name() for func in self.outputs()] or 'Pipeline()'}>"
