@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.knobs import Space
 from forgeline.contract.reads import text_digest
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
@@ -44,6 +45,7 @@ class Definition:
     params: Mapping[str, object] = field(default_factory=dict, compare=False)  # Their effect is in the body.
     # What the body's calls may name. Only those that it does name are compiled, and written with it.
     declared: Mapping[str, Provider] = field(default_factory=declarations, compare=False, repr=False)
+    space: Space = field(default=Space(), compare=False, repr=False)  # What the tuner may change.
 
     @property
     def signature(self) -> Signature:

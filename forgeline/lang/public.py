@@ -25,6 +25,13 @@ from forgeline.lang.enums import (
     TypeCode,
 )
 from forgeline.lang.expr import Expr, logical_not
+from forgeline.lang.fragments import (
+    BooleanFragment,
+    EnumFragment,
+    IntegerFragment,
+    PowerOfTwoFragment,
+    RegisterTunableArgTypes,
+)
 from forgeline.lang.functions.casts import (
     bf16,
     cast,
@@ -177,6 +184,7 @@ from forgeline.lang.target import (
     target_feature_for_device_api,
 )
 from forgeline.lang.target_enums import TargetArch, TargetFeature, TargetOS, TargetProcessorTune
+from forgeline.lang.tunables import TunableNameConflict, TunableTypeNotSupported, register_tunable
 from forgeline.lang.tuples import Tuple
 from forgeline.lang.types import BFloat, Bool, Float, Handle, Int, Type, UInt
 
@@ -211,6 +219,8 @@ __all__ = [  # noqa: RUF022
     "u64", "u64_sat", "u8", "u8_sat", "undef", "unsafe_promise_clamped", "user_context_value", "vars",
     "widen_right_add", "widen_right_mul", "widen_right_sub", "widening_add", "widening_mul", "widening_shift_left",
     "widening_shift_right", "widening_sub", "function", "stream", "In", "InOut", "Out", "Tensor",
+    "register_tunable", "BooleanFragment", "EnumFragment", "IntegerFragment", "PowerOfTwoFragment",
+    "RegisterTunableArgTypes", "TunableNameConflict", "TunableTypeNotSupported",
 ]
 # fmt: on
 

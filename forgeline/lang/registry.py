@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from forgeline.contract.errors import ForgelineError, Site, suggestion
 from forgeline.contract.signature import Role
 from forgeline.contract.target import Target
-from forgeline.lang import names
+from forgeline.lang import names, tunables
 from forgeline.lang.definition import Definition
 from forgeline.lang.sites import fail, user_site
 
@@ -85,11 +85,19 @@ class Entry:
         return presets | {key: Setting(value, sites.get(key)) for key, value in params.items()}
 
     def define(
-        self, target: Target, params: Mapping[str, object] | None = None, sites: Mapping[str, Site | None] | None = None
+        self,
+        target: Target,
+        params: Mapping[str, object] | None = None,
+        sites: Mapping[str, Site | None] | None = None,
+        suggested: Mapping[str, object] | None = None,
     ) -> Definition:
-        """Run the generator. An error in a param's value is placed at `sites[key]`."""
-        with names.own_random_streams():
-            return self.blueprint.define(self.name, target, self.settings(params or {}, sites or {}))
+        """Run the generator. An error in a param's value is placed at `sites[key]`. `suggested` is from the tuner."""
+        settings = self.settings(params or {}, sites or {})
+        scope = tunables.Scope(self.name, settings)
+        scope.suggested, scope.taken = suggested or {}, [param.name for param in self.params]
+        with names.own_random_streams(), scope.entered():
+            definition = self.blueprint.define(self.name, target, settings)
+        return replace(definition, params={**definition.params, **scope.values}, space=scope.space)
 
 
 _entries: dict[str, Entry] = {}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from forgeline.contract.errors import ForgelineError, Site, suggestion
 from forgeline.contract.target import Target
+from forgeline.lang import tunables
 from forgeline.lang.context import GeneratorContext
 from forgeline.lang.definition import Definition
 from forgeline.lang.embedding import as_buffer, is_array
@@ -39,6 +40,7 @@ class Build:
         site: Site | None,
         context: GeneratorContext,
         settings: Mapping[str, Setting],
+        scope: tunables.Scope | None = None,
     ) -> None:
         self.generator, self.name, self.site = generator, name, site
         self.target, self.autoscheduler = context.target(), context.autoscheduler_params()
@@ -51,7 +53,10 @@ class Build:
         self._autoscheduler_site: Site | None = None
         self._is_configured = False
         self._pipeline: PipelineState | None = None
+        self.scope = scope or tunables.Scope(name, settings)
+        self.scope.settings |= settings
         self._set_params()
+        self.scope.taken = self.params
 
     def declares(self, name: str) -> bool:
         return name in self.params or name in self.inputs or name in self.outputs
@@ -156,13 +161,10 @@ class Build:
             self._add_port(name, port)
         self._is_configuring = True
         try:
-            with self.generator.context():
+            with self.generator.context(), self.scope.entered():
                 self.generator.configure()
         finally:
             self._is_configuring, self._is_configured = False, True
-        for key, setting in self._unread.items():
-            hint = suggestion(key, self.params) or f"; its params are: {', '.join(self.params) or 'none'}"
-            fail(f"Generator {self.name} has no GeneratorParam named '{key}'{hint}", setting.site or self.site)
         if not self.outputs:
             fail(f"Generator '{self.name}' must declare at least one output.", self.site)
 
@@ -190,8 +192,9 @@ class Build:
     def pipeline(self) -> PipelineState:
         if self._pipeline is None:
             self.configure()
-            with self.generator.context():
+            with self.generator.context(), self.scope.entered():
                 self.generator.generate()
+            self.scope.refuse_unknown(self._unread, self.params, self.site)
             for name, output in self.outputs.items():
                 if not output.defined():
                     fail(f"Output '{name}' was not defined by the generate() of {self.name}.", output._state.site)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from forgeline.contract import target as contract
 from forgeline.lang import callable as compiled
-from forgeline.lang import registry
+from forgeline.lang import registry, tunables
 from forgeline.lang.context import AutoschedulerParams, GeneratorContext, active_generator_context
 from forgeline.lang.definition import Definition
 from forgeline.lang.descriptor import Descriptor
@@ -46,11 +46,12 @@ class Generator:
         if not isinstance(generator_params, Mapping | None):
             fail("generator_params must be a dict.")
         name, settings = _request.get() or (self._fl_entry.name if self._fl_entry else type(self).__name__, {})
+        scope = tunables.active_scope() if _request.get() else None
         _request.set(None)
         here = user_site()
         given = {key: Setting(value, here) for key, value in (generator_params or {}).items()}
         site = self._fl_entry.site if self._fl_entry else here
-        self._fl_build = Build(self, name, site, active_generator_context(), {**settings, **given})
+        self._fl_build = Build(self, name, site, active_generator_context(), {**settings, **given}, scope)
 
     def __setattr__(self, name: str, value: object) -> None:
         if "_fl_build" in vars(self) and self._fl_build.declares(name):
@@ -106,7 +107,8 @@ class Generator:
     def compile_to_callable(self) -> compiled.Callable:
         pipeline, arguments = self._fl_build.scheduled_pipeline()
         target = compiler_target(self._fl_build.target, "HL_JIT_TARGET")
-        return running.compile_to_callable(pipeline, arguments, target, identifier(self._fl_build.name))
+        with self._fl_build.scope.entered():
+            return running.compile_to_callable(pipeline, arguments, target, identifier(self._fl_build.name))
 
 
 @dataclass(frozen=True)
