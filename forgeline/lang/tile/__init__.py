@@ -1,0 +1,1 @@
+"""Tile kernels: `from forgeline.lang import tile as tl`."""
