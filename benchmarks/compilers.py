@@ -1,5 +1,6 @@
 """The two compilers, each run in a process of its own on the same generator source."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -13,6 +14,9 @@ from benchmarks.workloads import ROOT
 from forgeline.contract.host import host_target, with_local_gpus
 
 HALIDE, FORGELINE = SIDES = ("halide", "forgeline")
+# Further sides leave the schedule to an autoscheduler. Halide's are told the number of cores, as in "Adams2019-16".
+AUTOMATIC = "auto"
+HALIDE_AUTOSCHEDULERS = ("Adams2019", "Mullapudi2016")
 
 _AVX2 = "x86-64-linux-sse41-avx-f16c-fma-avx2"
 _NAMED_TARGETS = {
@@ -34,6 +38,22 @@ class Cost:
     peak_bytes: int
 
 
+def compiler_of(side: str) -> str:
+    return HALIDE if side.partition("-")[0] in (HALIDE, *HALIDE_AUTOSCHEDULERS) else FORGELINE
+
+
+def side_options(side: str) -> list[str]:
+    """What a side adds to its compiler's command line."""
+    name, _, cores = side.partition("-")
+    if name not in HALIDE_AUTOSCHEDULERS:
+        return [f"autoscheduler={AUTOMATIC}"] if name == AUTOMATIC else []
+    wheel = importlib.util.find_spec(HALIDE)
+    if wheel is None or wheel.origin is None:
+        raise BenchmarkError("the peer is not installed: pip install halide==21.0.0")
+    plugin = next(Path(wheel.origin).parent.glob(f"lib*/libautoschedule_{name.lower()}.so"))
+    return ["-p", str(plugin), f"autoscheduler={name}", f"autoscheduler.parallelism={cores}"]
+
+
 def is_gpu(target_name: str) -> bool:
     return target_name in ("host-cuda", "sm_90")
 
@@ -53,9 +73,10 @@ def generate(
     side: str, source: Path, generator: str, target_name: str, folder: Path, emit: str, params: Sequence[str] = ()
 ) -> Cost:
     """Write `folder/pipeline.*`. Neither side's object holds its runtime."""
-    target = target_string(side, target_name) + ("-no_runtime" if side == HALIDE else "")
-    options = ["-g", generator, "-f", "pipeline", "-e", emit, f"target={target}", *params]
-    return _run_generator(side, source, folder, options)
+    compiler = compiler_of(side)
+    target = target_string(compiler, target_name) + ("-no_runtime" if compiler == HALIDE else "")
+    options = ["-g", generator, "-f", "pipeline", "-e", emit, f"target={target}", *side_options(side), *params]
+    return _run_generator(compiler, source, folder, options)
 
 
 def generate_halide_runtime(target_name: str, folder: Path) -> Path:

@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks import compilers
-from benchmarks.compilers import HALIDE, BenchmarkError
+from benchmarks.compilers import HALIDE, BenchmarkError, compiler_of
 from benchmarks.workloads import ROOT, Workload
 from forgeline.contract import runtime_files
 from forgeline.contract.resources import runtime_dir
@@ -31,12 +31,13 @@ def build(folder: Path, sides: Sequence[str], workloads: Sequence[Workload], tar
     """Returns a message for each library that failed, and leaves no older one in its place."""
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         pairs = [(side, target_name) for side in sides for target_name in target_names]
-        runtimes = {pair: pool.submit(_runtime, folder, *pair) for pair in pairs}
+        needed = dict.fromkeys((compiler_of(side), target_name) for side, target_name in pairs)
+        runtimes = {pair: pool.submit(_runtime, folder, *pair) for pair in needed}
 
         def attempt(side: str, target_name: str, workload: Workload) -> str:
             path = library_path(folder, side, workload.name, target_name)
             try:
-                _library(path, side, workload, target_name, runtimes[side, target_name].result())
+                _library(path, side, workload, target_name, runtimes[compiler_of(side), target_name].result())
             except BenchmarkError as error:
                 path.unlink(missing_ok=True)
                 return f"{side} could not build {workload.name} for {target_name}: {error}"
@@ -49,12 +50,14 @@ def build(folder: Path, sides: Sequence[str], workloads: Sequence[Workload], tar
 def _library(path: Path, side: str, workload: Workload, target_name: str, runtime: Sequence[Path]) -> None:
     helpers = [file for file in (ROOT / "generators").rglob("*.py") if "@fl.generator" not in file.read_text()]
     inputs = [workload.path, *helpers, _TIMING_LOOP, *runtime]
-    key = _digest(inputs, _compiler_version(side), compilers.target_string(side, target_name))
+    compiler = compiler_of(side)
+    key = _digest(inputs, _compiler_version(compiler), compilers.target_string(compiler, target_name))
     if _is_current(path, key):
         return
+    path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         compilers.generate(side, workload.path, workload.name, target_name, Path(scratch), "object")
-        switches = [f"-DHALIDE={side == HALIDE:d}", f"-DGPU={compilers.is_gpu(target_name):d}"]
+        switches = [f"-DHALIDE={compiler == HALIDE:d}", f"-DGPU={compilers.is_gpu(target_name):d}"]
         options = ["-std=c99", "-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-s", "-Wl,-Bsymbolic,-z,defs"]
         parts = [str(_TIMING_LOOP), f"{scratch}/pipeline.o", *map(str, runtime)]
         compilers.run([_CC, *options, *switches, *parts, "-o", str(path), "-lpthread", "-ldl", "-lm"])
