@@ -1,0 +1,151 @@
+"""One symbolic number."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from forgeline.ir import expr as ir
+from forgeline.ir.expr import Expr, Op
+from forgeline.lang.element.values import algebra
+from forgeline.lang.sites import fail, wrong_type
+
+_Operator = Callable[["Scalar", Any], "Scalar"]
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(value, Scalar | numbers.Real)
+
+
+def expr_of(value: object, what: str = "a value") -> Expr:
+    if isinstance(value, Scalar):
+        return value.expr
+    if isinstance(value, numbers.Real):
+        return algebra.number(float(value))
+    if getattr(value, "shape", None) == (1, 1):
+        return expr_of(value[0, 0], what)  # type: ignore[index]
+    wrong_type(what, "a Scalar or a number", value)
+
+
+def _operator(build: Callable[[Expr, Expr], Expr], *, swapped: bool = False) -> _Operator:
+    def method(self: Scalar, other: Any) -> Scalar:
+        if not is_scalar(other):
+            return NotImplemented  # type: ignore[no-any-return]
+        return Scalar(build(expr_of(other), self.expr) if swapped else build(self.expr, expr_of(other)))
+
+    return method
+
+
+def _flag(condition: Expr) -> Expr:
+    return algebra.choose(condition, algebra.ONE, algebra.ZERO)
+
+
+def _comparison(op: Op, *, swapped: bool = False) -> _Operator:
+    return _operator(lambda a, b: _flag(algebra.compare(op, a, b)), swapped=swapped)
+
+
+def _connective(op: Op) -> _Operator:
+    return _operator(lambda a, b: _flag(algebra.logical(op, algebra.truth(a), algebra.truth(b))))
+
+
+def _floor_divide(a: Expr, b: Expr) -> Expr:
+    return algebra.function("floor", algebra.div(a, b))
+
+
+def _remainder(a: Expr, b: Expr) -> Expr:
+    return algebra.sub(a, algebra.mul(b, _floor_divide(a, b)))
+
+
+class Scalar:
+    """A real number in a kernel. A comparison gives a Scalar that is 1 or 0, for `where`, `&`, `|` and `~`."""
+
+    __slots__ = ("expr",)
+    __array_ufunc__ = None  # So that a NumPy number on the left leaves the operation to this class.
+
+    def __init__(self, value: Expr | Scalar | float = 0.0) -> None:
+        self.expr: Expr = value if isinstance(value, Expr) else expr_of(value)
+
+    @classmethod
+    def symbol(cls, name: str) -> Self:
+        return cls(ir.var(name, algebra.REAL))
+
+    @property
+    def is_zero(self) -> bool:
+        """Whether it is zero by construction."""
+        return self.expr is algebra.ZERO
+
+    @classmethod
+    def storage_dim(cls) -> int:
+        return 1
+
+    tangent_dim = storage_dim
+
+    @classmethod
+    def from_storage(cls, vec: Sequence[Scalar | float]) -> Self:
+        if len(vec) != 1:
+            fail(f"{cls.__name__} is stored as 1 scalar, not {len(vec)}")
+        return cls(vec[0])
+
+    def to_storage(self) -> list[Scalar]:
+        return [Scalar(self.expr)]
+
+    __add__ = __radd__ = _operator(algebra.add)
+    __mul__ = __rmul__ = _operator(algebra.mul)
+    __sub__, __rsub__ = _operator(algebra.sub), _operator(algebra.sub, swapped=True)
+    __truediv__, __rtruediv__ = _operator(algebra.div), _operator(algebra.div, swapped=True)
+    __floordiv__, __rfloordiv__ = _operator(_floor_divide), _operator(_floor_divide, swapped=True)
+    __mod__, __rmod__ = _operator(_remainder), _operator(_remainder, swapped=True)
+    __pow__, __rpow__ = _operator(algebra.power), _operator(algebra.power, swapped=True)
+    __lt__, __gt__ = _comparison(Op.LT), _comparison(Op.LT, swapped=True)
+    __le__, __ge__ = _comparison(Op.LE), _comparison(Op.LE, swapped=True)
+    __eq__, __ne__ = _comparison(Op.EQ), _comparison(Op.NE)  # type: ignore[assignment]
+    __and__ = __rand__ = _connective(Op.AND)
+    __or__ = __ror__ = _connective(Op.OR)
+    __xor__ = __rxor__ = _connective(Op.XOR)
+
+    def __invert__(self) -> Scalar:
+        return Scalar(_flag(algebra.logical(Op.NOT, algebra.truth(self.expr))))
+
+    def __neg__(self) -> Scalar:
+        return Scalar(algebra.neg(self.expr))
+
+    def __pos__(self) -> Scalar:
+        return self
+
+    def __abs__(self) -> Scalar:
+        return Scalar(algebra.function("abs", self.expr))
+
+    def __hash__(self) -> int:
+        return self.expr.key
+
+    def __bool__(self) -> bool:
+        if (value := algebra.value_of(self.expr)) is None:
+            fail(
+                "this value is known only when the kernel runs, so Python cannot branch on it. "
+                "Use el.where(condition, a, b), el.min and el.max, and join conditions with &, | and ~"
+            )
+        return value != 0
+
+    def __float__(self) -> float:
+        if (value := algebra.value_of(self.expr)) is None:
+            fail("this value is known only when the kernel runs; use el.sqrt, el.sin and so on, not those of math")
+        return value
+
+    def __repr__(self) -> str:
+        return repr(self.expr)
+
+
+Real = Scalar | float
+
+
+class _Epsilon(Scalar):
+    """Ten times the spacing of the kernel's floats at 1. Written `epsilon` or, as in SymForce, `epsilon()`."""
+
+    __slots__ = ()
+
+    def __call__(self) -> Scalar:
+        return self
+
+
+epsilon = _Epsilon(algebra.EPSILON)
