@@ -19,17 +19,17 @@ from pathlib import Path
 
 import numpy as np
 
-from forgeline.commands import array_files
-from forgeline.commands.array_files import Array
-from forgeline.commands.buffers import allocate, contents_of, query_bounds
 from forgeline.commands.project import ask, definition_of, name_of
-from forgeline.commands.regions import choose_regions, describe
 from forgeline.contract.errors import ForgelineError, suggestion
 from forgeline.contract.params import parse_assignments
 from forgeline.contract.signature import Argument, Number
 from forgeline.lang.buffer import Buffer
 from forgeline.lang.definition import Definition
+from forgeline.run import array_files
+from forgeline.run.array_files import Array
+from forgeline.run.buffers import allocate, contents_of, query_bounds
 from forgeline.run.callable import jit
+from forgeline.run.regions import choose_regions, describe
 
 _RANDOM = "random"
 _SHOWN_ITEMS = 8

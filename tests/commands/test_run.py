@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from forgeline.commands.array_files import read_array, write_array
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.signature import Argument
+from forgeline.run.array_files import read_array, write_array
 from tests.support.project import Project
 
 GENERATORS = """

@@ -1,4 +1,4 @@
-"""The buffers that `forgeline run` passes: empty ones that ask for bounds, and real ones laid out as was asked."""
+"""The buffers of a trial run: empty ones that ask for bounds, and real ones laid out as was asked."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from forgeline.commands import array_files
-from forgeline.commands.array_files import Array
-from forgeline.commands.regions import Region, Regions, Span
 from forgeline.contract.signature import Argument, Number
 from forgeline.ir import types as ir_types
 from forgeline.lang.buffer import Buffer
 from forgeline.lang.types import Type
+from forgeline.run import array_files
+from forgeline.run.array_files import Array
 from forgeline.run.callable import Callable
+from forgeline.run.regions import Region, Regions, Span
 
 _BFLOAT16_NAN = 0x7FC0
 

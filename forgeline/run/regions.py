@@ -1,4 +1,4 @@
-"""Choose the region of each buffer for `forgeline run`, by guessing and then asking the function what it needs."""
+"""Choose the region of each buffer for a trial run, by guessing and then asking the function what it needs."""
 
 from __future__ import annotations
 
