@@ -1,0 +1,35 @@
+"""From a tile program to IR, by the back end that suits the target. Each is imported only when it is used."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from forgeline.contract.target import Target
+from forgeline.ir.depth import deep_recursion
+from forgeline.ir.module import Module
+from forgeline.lang.tile.program import Program
+from forgeline.lang.tile.visit import with_block_sizes
+
+
+def _back_end(target: Target) -> str:
+    return f"{__name__}.{'cuda' if target.has('cuda') else 'cpu'}"
+
+
+def suggested_configs(program: Program, target: Target) -> list[dict[str, Any]]:
+    """Configs that are likely to be fast. The first holds the defaults, and the others are for the tuner."""
+    configs: list[dict[str, Any]] = importlib.import_module(f"{_back_end(target)}.defaults").suggested_configs(
+        program, target
+    )
+    return configs
+
+
+def lower(program: Program, name: str, target: Target) -> Module:
+    sizes = [each.given or 0 for each in program.block_sizes]
+    if not all(sizes):
+        sizes = suggested_configs(program, target)[0]["block_sizes"]
+    with deep_recursion():
+        module: Module = importlib.import_module(_back_end(target)).lower(
+            with_block_sizes(program, sizes), name, target
+        )
+    return module
