@@ -37,7 +37,7 @@ def c_header(signature: Signature, name: str, namespace: str = "") -> str:
 {_DECLARATIONS}{before}
 {opening}
 
-{entry_points}
+{_constants(signature, name, namespace)}{entry_points}
 
 /* {same}. Each entry of `argv` is a buffer, or the address of a scalar. */
 int {name}_argv(void **argv);
@@ -54,6 +54,11 @@ int {name}_set_variant(const char *target);
 {after}
 #endif
 """
+
+
+def _constants(signature: Signature, name: str, namespace: str) -> str:
+    form = "constexpr int {}_{} = {};\n\n" if namespace else "#define {}_{} {}\n\n"
+    return "".join(form.format(name, *constant) for constant in signature.constants)
 
 
 def _function(signature: Signature, name: str) -> tuple[str, str, str]:

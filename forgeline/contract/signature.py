@@ -64,6 +64,8 @@ class Signature:
     arguments: tuple[Argument, ...]
     doc: str = ""
     results: Results | None = None  # None for a pipeline.
+    constants: tuple[tuple[str, int], ...] = ()  # Each is exported as `<function>_<name>`.
+    is_packed: bool = False  # Whether it takes arrays in the layout of element kernels.
 
     @property
     def state(self) -> tuple[StateField, ...]:

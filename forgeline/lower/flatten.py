@@ -17,6 +17,8 @@ from forgeline.ir.visit import map_stmt, rewrite
 
 
 def flatten_accesses(module: Module) -> Module:
+    if module.is_flat:
+        return module
     layouts = {arg.name: argument_dims(arg.name, arg.dimensions) for arg in module.signature.arguments if arg.is_buffer}
     layouts |= {constant.name: constant.dims for constant in module.constants}
     return dataclasses.replace(module, body=_flatten(module.body, layouts), is_flat=True)

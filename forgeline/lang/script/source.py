@@ -136,6 +136,17 @@ class Source:
         declared = (node for node in ast.walk(self._tree.args) if isinstance(node, ast.arg) and node.arg == name)
         return self.site_of(next(declared, self._tree))
 
+    def annotation_sites(self, name: str, count: int = 1) -> list[Site]:
+        """Where a parameter is, or each of the `count` members of "return". For front ends that need no source."""
+        try:
+            if name != "return":
+                return [self.parameter_site(name)]
+            whole = getattr(self._tree, "returns", None) or self._tree
+        except ForgelineError:
+            return [self.site] * count
+        members = getattr(getattr(whole, "slice", whole), "elts", [])
+        return [self.site_of(node) for node in (members if len(members) == count > 1 else [whole] * count)]
+
     def outer_names(self) -> ChainMap[str, Any]:
         captured = {}
         for name, cell in zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True):

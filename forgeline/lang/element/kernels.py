@@ -1,0 +1,218 @@
+"""`@kernel`: a function of one element, traced on symbolic values."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any
+
+from forgeline.contract.errors import Site, blame
+from forgeline.contract.knobs import Example
+from forgeline.contract.target import Target
+from forgeline.ir.expr import var
+from forgeline.ir.types import FLOAT32
+from forgeline.ir.types import Type as IrType
+from forgeline.lang import callable as native
+from forgeline.lang import registry, tunables
+from forgeline.lang.definition import Definition
+from forgeline.lang.element.accessors import precision
+from forgeline.lang.element.examples import examples
+from forgeline.lang.element.model import LARGEST_BLOCK, SMALLEST_BLOCK, ElementBody, Place
+from forgeline.lang.element.ports import Port, access_of, at_port, check_ports, declared_inputs, declared_outputs
+from forgeline.lang.element.values import Scalar, concretise
+from forgeline.lang.fragments import PowerOfTwoFragment
+from forgeline.lang.param_values import checked_value, param_kind
+from forgeline.lang.pipeline.naming import identifier
+from forgeline.lang.registry import DeclaredArgument, DeclaredParam, Entry, Setting
+from forgeline.lang.script.source import Source
+from forgeline.lang.sites import fail, user_site
+from forgeline.lang.target import compiler_target
+from forgeline.lang.types import Type
+
+OWN_PARAMS: Mapping[str, object] = {"dtype": Type.of(FLOAT32), "block_size": LARGEST_BLOCK, "deterministic": False}
+_USUAL_COUNT = 1 << 20
+
+
+def _checked_param(key: str, kind: type, value: object) -> Any:
+    if key == "dtype":
+        if (type_ := precision(value)) is None:
+            fail(f"param 'dtype' must be float32 or float64, but was given {value!r}")
+        return Type.of(type_)
+    result = checked_value(key, kind, value)
+    return _block_sizes(LARGEST_BLOCK).checked(key, result) if key == "block_size" else result
+
+
+def _block_sizes(default: int) -> PowerOfTwoFragment:
+    return PowerOfTwoFragment(SMALLEST_BLOCK, LARGEST_BLOCK, default)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """`function` takes a value for each input and the user's params by keyword, and gives a value for each output."""
+
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    function: Callable[..., Sequence[Any]]
+    site: Site | None = None
+    doc: str = ""
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # Of the user's params, and of any of `OWN_PARAMS`.
+
+    def __post_init__(self) -> None:
+        check_ports(self.inputs, self.outputs)
+
+    @property
+    def ports(self) -> list[Port]:
+        return [*self.inputs, *self.outputs]
+
+    def params(self) -> tuple[DeclaredParam, ...]:
+        defaults = {**OWN_PARAMS, **self.defaults}
+        return tuple(DeclaredParam(name, type(default).__name__, default) for name, default in defaults.items())
+
+    def arguments(self) -> tuple[DeclaredArgument, ...]:
+        type_ = {**OWN_PARAMS, **self.defaults}["dtype"].ir  # type: ignore[attr-defined]
+        values = [[var("", type_)] * each.kind.size for each in self.ports]
+        accesses = [access_of(each, self.ports, own, type_) for each, own in zip(self.ports, values, strict=True)]
+        return tuple(
+            DeclaredArgument(each.name, each.role, (each.type,), each.dimensions)
+            for each in ElementBody(tuple(accesses), (), type_, LARGEST_BLOCK).signature.arguments
+        )
+
+    def define(self, name: str, target: Target, settings: Mapping[str, Setting]) -> Definition:
+        params: dict[str, Any] = {**OWN_PARAMS, **self.defaults}
+        for key, (value, site) in settings.items():
+            if key in params:
+                with at_port(name, site or self.site):
+                    params[key] = _checked_param(key, param_kind(params[key]) or str, value)
+        is_interface = any(each.accessor.place in (Place.SHARED, Place.BLOCK) for each in self.ports)
+        sizes = _block_sizes(self.defaults.get("block_size", LARGEST_BLOCK))
+        params["block_size"] = tunables.knob("block_size", sizes, search=[] if is_interface else None)
+        body = self._traced(params)
+        for argument, how in examples(body).items():
+            tunables.example(argument, how)
+        tunables.example("n", Example(value="n"))
+        tunables.estimate_size("n", _USUAL_COUNT)
+        tunables.refuse_unknown(settings.keys() - params.keys(), params, self.site)
+        return Definition(body, target, params)
+
+    def _traced(self, params: Mapping[str, Any]) -> ElementBody:
+        type_: IrType = params["dtype"].ir
+        symbols = [[Scalar.symbol(f"{each.name}.{k}") for k in range(each.kind.size)] for each in self.inputs]
+        results = self.function(
+            *(each.kind.from_storage(own) for each, own in zip(self.inputs, symbols, strict=True)),
+            **{key: value for key, value in params.items() if key not in OWN_PARAMS},
+        )
+        for each, result in zip(self.outputs, results, strict=True):
+            with at_port(each.name, each.site):
+                symbols.append(each.kind.to_storage(result))
+        values = concretise([scalar.expr for own in symbols for scalar in own], type_)
+        known = {scalar.expr.data for own in symbols[: len(self.inputs)] for scalar in own}
+        if strangers := [name for value in values for name in value.free - known]:
+            fail(f"the result depends on the symbol '{min(strangers)}', which is not one of the inputs", self.site)
+        rest = iter(values)
+        accesses = tuple(
+            access_of(each, self.ports, list(itertools.islice(rest, each.kind.size)), type_) for each in self.ports
+        )
+        inputs, outputs = accesses[: len(self.inputs)], accesses[len(self.inputs) :]
+        return ElementBody(inputs, outputs, type_, params["block_size"], params["deterministic"], self.doc)
+
+
+class Kernel:
+    """What `@kernel` makes: a generator, which can also be called on arrays."""
+
+    def __init__(self, name: str, blueprint: Blueprint, module: str) -> None:
+        entry = Entry(name, blueprint, module, blueprint.site)
+        # A kernel that is made inside a function may be made many times, and no rule could name it.
+        self._fl_entry = entry if "<" in name else registry.register(entry)
+        self._blueprint = blueprint
+        self._callables: dict[str, native.Callable] = {}
+
+    def __repr__(self) -> str:
+        return f"<forgeline element kernel {self._fl_entry.name}>"
+
+    def compile_to_callable(
+        self, target: object = None, generator_params: Mapping[str, object] | None = None
+    ) -> native.Callable:
+        """Compile in this process, by default for the host."""
+        params, entry = dict(generator_params or {}), self._fl_entry
+        definition = entry.define(compiler_target(target, "HL_JIT_TARGET"), params, dict.fromkeys(params, user_site()))
+        return native.Callable(definition, identifier(entry.name.rpartition(".")[2]))
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> None:
+        """Compile once, and run. Params go by keyword; `dtype` and the device follow the arrays."""
+        params = {name: keywords.pop(name) for name in (*OWN_PARAMS, *self._blueprint.defaults) if name in keywords}
+        named = dict(zip(self._argument_names, args, strict=False)) | keywords
+        arrays = [named.get(each.name) for each in self._blueprint.ports if each.accessor.dtype is None]
+        if arrays and (type_ := precision(str(getattr(arrays[0], "dtype", "")).rpartition(".")[2])):
+            params.setdefault("dtype", type_.name)
+        target = "host-cuda" if any(hasattr(each, "__cuda_array_interface__") for each in named.values()) else None
+        key = repr((target, params))
+        if key not in self._callables:
+            self._callables[key] = self.compile_to_callable(target, params)
+        self._callables[key](*args, **keywords)
+
+    @functools.cached_property
+    def _argument_names(self) -> list[str]:
+        return [argument.name for argument in self._blueprint.arguments()]
+
+
+def _users_params(source: Source) -> dict[str, object]:
+    params = {}
+    for name, default in source.params.items():
+        if param_kind(default) is None or name in (*OWN_PARAMS, "target", "stream"):
+            message = f"a param is a bool, int, float, str or Type, and is not named {', '.join(OWN_PARAMS)} or target"
+            fail(f"'{name}' cannot be a param: {message}", source.annotation_sites(name)[0])
+        params[name] = checked_value(name, float, default) if source.annotation(name) is float else default
+    return params
+
+
+def _blueprint(source: Source, defaults: Mapping[str, object]) -> Blueprint:
+    inputs, (outputs, is_tuple) = declared_inputs(source), declared_outputs(source)
+
+    def function(*values: object, **params: object) -> Sequence[Any]:
+        result = source.function(*values, **params)
+        if not is_tuple:
+            return [result]
+        if not isinstance(result, tuple | list) or len(result) != len(outputs):
+            found = f"{len(result)} values" if isinstance(result, tuple | list) else f"a {type(result).__name__}"
+            fail(f"{source.name} declares {len(outputs)} outputs, but returns {found}", outputs[0].site)
+        return result
+
+    doc = source.function.__doc__ or ""
+    return Blueprint(inputs, outputs, function, source.site, doc, {**defaults, **_users_params(source)})
+
+
+def kernel(
+    python: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str = "",
+    dtype: object = "float32",
+    block_size: int = LARGEST_BLOCK,
+    deterministic: bool = False,
+) -> Any:
+    """Compile a function of one element, whose annotations say how each array is reached.
+
+    The last three options are the defaults of the params of those names.
+    """
+    given = {"dtype": dtype, "block_size": block_size, "deterministic": deterministic}
+    with blame(user_site()):
+        defaults = {key: _checked_param(key, type(OWN_PARAMS[key]), value) for key, value in given.items()}
+    if name:
+        registry.checked_name(name, "a kernel")
+    caller = sys._getframe(1)
+    surroundings = {} if caller.f_locals is caller.f_globals else caller.f_locals
+
+    def make(python: object) -> Kernel:
+        if not isinstance(python, FunctionType):
+            fail('@kernel goes on a function; to name it, write @kernel(name="…")')
+        blueprint = _blueprint(Source(python, surroundings), defaults)
+        made = Kernel(name or registry.default_name(python), blueprint, python.__module__)
+        functools.update_wrapper(made, python)
+        vars(made)["py_func"] = python
+        return made
+
+    return make if python is None else make(python)
