@@ -13,5 +13,8 @@ enum { POISON = 0x7f };
 #include "emulated/fibers.c"
 #include "emulated/blocks.c"
 #include "emulated/memory.c"
+#include "emulated/copies.c"
+#include "emulated/products.c"
+#include "emulated/instructions.c"
 #include "emulated/streams.c"
 #include "emulated/driver.c"

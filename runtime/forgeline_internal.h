@@ -133,8 +133,17 @@ typedef void (*fl_rt_emulated_kernel_t)(const uint64_t *values, const fl_rt_thre
 void fl_rt_emulated_barrier(const fl_rt_thread_t *self, int32_t site);
 /* Meet the other live threads of this warp, and return the `value` that `lane` (0 to 31) gave. */
 uint64_t fl_rt_emulated_shuffle(const fl_rt_thread_t *self, uint64_t value, int32_t lane);
+/* Run one of the instructions that forgeline/ir/instructions.py lists. `words` has its options, then its operands. */
+void fl_rt_emulated_instruction(const fl_rt_thread_t *self, int32_t number, const uint64_t *words);
+int32_t fl_rt_emulated_shared_offset(const void *pointer);
 
-enum { FL_RT_KERNEL_FAULTS = 1 };
+enum { FL_RT_KERNEL_FAULTS = 1, FL_RT_MAP_AXES = 5 };
+
+/* What a tensor map is made from. Sizes are in elements, and those of unused axes are 0. Axis 0 is dense, and the box's
+ * length along it, in bytes, is also the width of the swizzle. */
+typedef struct fl_rt_map_t {
+    uint64_t address, element_bytes, extents[FL_RT_MAP_AXES], strides[FL_RT_MAP_AXES - 1], box[FL_RT_MAP_AXES];
+} fl_rt_map_t;
 
 typedef struct fl_rt_kernel_t {
     const char *name; /* the entry's name in the images */
@@ -144,6 +153,7 @@ typedef struct fl_rt_kernel_t {
      * address of a uint32_t, to which it stores an error code (or 1) when it skips an access. */
     int32_t flags;
     const char *label; /* its name in messages */
+    int32_t map_count; /* tensor maps are its first parameters, of 128 bytes each, and are not among its values */
 } fl_rt_kernel_t;
 
 typedef struct fl_rt_image_t {
@@ -170,9 +180,13 @@ int fl_rt_device_end(fl_rt_call_t *call, int32_t status);
 int fl_rt_device_flush(fl_rt_call_t *call);
 /* Enqueue and wait: at the end of a profiled stage. */
 int fl_rt_device_sync(fl_rt_call_t *call);
+/* The capability of the image that was loaded, and the number of multiprocessors. */
+int32_t fl_rt_device_arch(const fl_rt_call_t *call);
+int32_t fl_rt_device_processors(const fl_rt_call_t *call);
 
 /* `shape` is the grid's x, y and z, the block's x, y and z, and the bytes of dynamic shared memory. Each parameter
- * is in the low bytes of one of `values`. An empty grid does nothing. */
+ * is in the low bytes of one of `values`, after which comes an fl_rt_map_t for each tensor map. An empty grid does
+ * nothing. */
 int fl_rt_launch(fl_rt_call_t *call, int32_t kernel, const int32_t *shape, const uint64_t *values);
 
 /* Pooled, stream-ordered memory, aligned to 256 bytes, with 64 readable bytes after it.

@@ -28,6 +28,11 @@ class Machine:
         return feature in self.features
 
     @property
+    def gpu_arch(self) -> int:
+        """The oldest GPU that the code must run on, or 0 for a CPU."""
+        return int(self.cpu.removeprefix("sm_")) if self.family == "gpu" else 0
+
+    @property
     def is_strict(self) -> bool:
         return self.target.has("strict_float")
 
@@ -135,6 +140,6 @@ def cpu_machine(target: Target) -> Machine:
     return _DESCRIBE[target.arch](target, triple)
 
 
-def gpu_machine(target: Target) -> Machine:
-    """One PTX of a low version serves every architecture: the assembler fits it to each."""
-    return Machine(target, "gpu", "nvptx64-nvidia-cuda", f"sm_{OLDEST_GPU}", ("ptx70",))
+def gpu_machine(target: Target, arch: int = OLDEST_GPU) -> Machine:
+    """PTX of a low version serves every later architecture: the assembler fits it to each."""
+    return Machine(target, "gpu", "nvptx64-nvidia-cuda", f"sm_{arch}", ("ptx70" if arch == OLDEST_GPU else "ptx80",))

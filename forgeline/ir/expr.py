@@ -64,6 +64,9 @@ class Op(enum.IntEnum):
     UNDEF = 38  # A store of a value that depends on it is skipped.
     REQUIRE = 39  # (value, condition, *message): fails the call unless the condition holds.
     PRINT = 40  # (value, condition, *message): prints the parts, with spaces between, if the condition holds.
+    # On the host only. data: ("arch",), that of the code which the GPU loaded, and ("processors",), its number of
+    # multiprocessors, both int32; ("address", buffer), a uint64 that is aligned as the buffer is on the device.
+    GPU_QUERY = 41
 
 
 STRICT = 1

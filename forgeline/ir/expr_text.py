@@ -94,6 +94,7 @@ _FORMS: dict[Op, Callable[[Expr, Sequence[str]], str]] = {
     Op.CALL: lambda e, args: _call(e.data[0], args),
     Op.DESCRIPTOR: lambda e, args: _call("descriptor", [*map(str, e.data), *args]),
     Op.GPU_ID: lambda e, _: f"{e.data[0]}_id({e.data[1]})",
+    Op.GPU_QUERY: lambda e, _: _call(f"gpu_{e.data[0]}", e.data[1:]),
     Op.WARP_REDUCE: lambda e, args: _call(f"warp_{Op(e.data).name.lower()}", args),
     Op.LIKELY: lambda e, args: _call("likely" if e.data else "likely_if_innermost", args),
 }

@@ -18,13 +18,18 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from forgeline.contract.signature import Signature
-from forgeline.contract.target import Target
+from forgeline.contract.target import OLDEST_GPU, Target
 from forgeline.ir.expr import Expr, Op, bitcast, const, eq, node, var
+from forgeline.ir.instructions import HOPPER
 from forgeline.ir.outside import Outside
 from forgeline.ir.stmt import Block, Dim
-from forgeline.ir.types import BOOL, HANDLE, UINT64, Type
+from forgeline.ir.types import BOOL, HANDLE, INT32, UINT64, Type
 
 IS_QUERY = var(".is_query", BOOL)
+GPU_ARCH, GPU_PROCESSORS = (node(Op.GPU_QUERY, INT32, (), (what,)) for what in ("arch", "processors"))
+
+# A shape that a module was tuned for: an argument's position, a dimension (-1 for a scalar) and a size, for each size.
+Sizes = tuple[tuple[int, int, int], ...]
 
 
 def shape_var(buffer: str, field: Literal["min", "extent", "stride"], dimension: int) -> Expr:
@@ -41,6 +46,16 @@ def argument_dims(buffer: str, rank: int) -> tuple[Dim, ...]:
 def is_aligned(buffer: str, dims: tuple[Dim, ...], size: int) -> Expr:
     """Whether the address of a buffer's first element is a multiple of `size` bytes."""
     return eq(bitcast(UINT64, node(Op.ADDRESS, HANDLE, tuple(dim.min for dim in dims), buffer)) % size, 0)
+
+
+def device_address(buffer: str) -> Expr:
+    """For tests of alignment on the host. It is 0 while the buffer has no device memory, as what it gets is aligned."""
+    return node(Op.GPU_QUERY, UINT64, (), ("address", buffer))
+
+
+def emulated_arch(target: Target) -> int:
+    """`GPU_ARCH` on the emulated device and in the interpreter, which stand for an H100."""
+    return max([arch for arch in target.cubin_archs if arch <= HOPPER], default=target.cubin_archs[0])
 
 
 def descriptor_var(buffer: str) -> Expr:
@@ -96,6 +111,18 @@ class KernelBuffer(NamedTuple):
     is_written: bool
 
 
+class TensorMap(NamedTuple):
+    """How box copies see a buffer, which starts at a multiple of 16 bytes. The kernel has it as a handle, by name.
+
+    Axis 0 is dense, and the other strides are multiples of 16 bytes. A box's rows are `swizzle` bytes long.
+    """
+
+    name: str
+    buffer: str
+    box: tuple[int, ...]
+    swizzle: int
+
+
 @dataclass(frozen=True)
 class Kernel:
     """What one GPU thread runs. Distinct buffers do not overlap."""
@@ -107,10 +134,17 @@ class Kernel:
     threads: tuple[int, int, int] | None = None  # The block's shape, where it is constant.
     # Only for a kernel that is among the module's `outside`: where each buffer goes among its parameters.
     buffer_positions: tuple[int, ...] | None = None
+    maps: tuple[TensorMap, ...] = ()
+    oldest_arch: int = OLDEST_GPU  # Code for HOPPER runs on nothing newer either.
+    skipped_arch: int = 0  # One on which the host launches another kernel instead.
+    resident_blocks: int = 0  # How many must fit on a multiprocessor at once, which limits its registers.
 
     @property
     def is_outside(self) -> bool:
         return self.buffer_positions is not None
+
+    def runs_on(self, arch: int) -> bool:
+        return arch == HOPPER if self.oldest_arch == HOPPER else self.oldest_arch <= arch != self.skipped_arch
 
 
 @dataclass(frozen=True)

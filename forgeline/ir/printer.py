@@ -9,6 +9,7 @@ from forgeline.contract.signature import Argument
 from forgeline.ir import stmt as s
 from forgeline.ir.expr import Expr
 from forgeline.ir.expr_text import ExprWriter
+from forgeline.ir.instructions import INSTRUCTIONS
 from forgeline.ir.module import Kernel, Module
 from forgeline.ir.visit import own_blocks, own_exprs
 
@@ -83,6 +84,7 @@ def _argument(argument: Argument) -> str:
 def _kernel_heading(kernel: Kernel) -> str:
     scalars = [f"{scalar.data}: {scalar.type}" for scalar in kernel.scalars]
     buffers = [f"{each.name}: {'inout' if each.is_written else 'input'}[{each.type}]" for each in kernel.buffers]
+    buffers += [f"{each.name}: map[{each.buffer}, box={each.box}, swizzle={each.swizzle}]" for each in kernel.maps]
     shape = f"  # threads: {kernel.threads}" if kernel.threads else ""
     return f"kernel {kernel.name}({', '.join(scalars + buffers)}):{shape}"
 
@@ -152,8 +154,14 @@ def _trace(stmt: s.Trace, texts: _Texts) -> str:
 
 def _launch(stmt: s.Launch, texts: _Texts) -> str:
     shape = f"grid=({_joined(stmt.grid, texts)}), threads=({_joined(stmt.threads, texts)})"
-    arguments = ", ".join([*(texts[scalar] for scalar in stmt.scalars), *stmt.buffers])
+    maps = [f"map({_groups(axes, texts)})" for axes in stmt.maps]
+    arguments = ", ".join([*(texts[scalar] for scalar in stmt.scalars), *stmt.buffers, *maps])
     return f"launch {stmt.kernel}[{shape}, shared={texts[stmt.shared_bytes]}]({arguments})"
+
+
+def _instruction(stmt: s.Instruction, texts: _Texts) -> str:
+    options = [f"{name}={value}" for name, value in zip(INSTRUCTIONS[stmt.name].options, stmt.options, strict=False)]
+    return f"{stmt.name}({', '.join([*(texts[operand] for operand in stmt.operands), *options])})"
 
 
 def _tile_product(stmt: s.TileProduct, texts: _Texts) -> str:
@@ -185,6 +193,7 @@ _HEADINGS: dict[type[s.Stmt], Callable[[Any, _Texts], str]] = {
     s.Transfer: lambda stmt, _: f"{stmt.move.value}({stmt.buffer})",
     s.Launch: _launch,
     s.Barrier: lambda *_: "barrier()",
+    s.Instruction: _instruction,
     s.TileProduct: _tile_product,
 }
 

@@ -297,6 +297,7 @@ class Launch(Stmt):
     """Enqueue one of the module's kernels; nothing runs if an extent is not positive.
 
     `scalars` and `buffers` match the kernel's. A buffer is an argument or MIRRORED (after TO_DEVICE), or DEVICE.
+    For each of the kernel's tensor maps, `maps` has a positive extent and a stride, in elements, for each axis.
     """
 
     kernel: str
@@ -305,12 +306,23 @@ class Launch(Stmt):
     shared_bytes: Expr
     scalars: tuple[Expr, ...]
     buffers: tuple[str, ...]
-    EXPRS = ("grid", "threads", "shared_bytes", "scalars")
+    maps: tuple[tuple[tuple[Expr, Expr], ...], ...] = ()
+    EXPRS = ("grid", "threads", "shared_bytes", "scalars", "maps")
 
 
 @dataclass(frozen=True, slots=True)
 class Barrier(Stmt):
     """Wait for every thread of the block, and see what they wrote."""
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction(Stmt):
+    """One of `instructions.INSTRUCTIONS`. Only in flat kernels, where it may touch whatever it has the address of."""
+
+    name: str
+    operands: tuple[Expr, ...] = ()
+    options: tuple[int, ...] = ()
+    EXPRS = ("operands",)
 
 
 @dataclass(frozen=True, slots=True)

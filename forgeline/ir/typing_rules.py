@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from forgeline.ir.expr import COMPARISONS, STRICT, Expr, Op
 from forgeline.ir.intrinsics import INTRINSICS
-from forgeline.ir.types import BOOL, HANDLE, INT32
+from forgeline.ir.types import BOOL, HANDLE, INT32, UINT64
 
 _REDUCTIONS = (Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)
 
@@ -101,6 +101,7 @@ _RULES: dict[Op, Callable[[Expr], bool]] = {
     Op.ADDRESS: lambda e: e.type is HANDLE and are_indices(e.args, 1),
     Op.DESCRIPTOR: lambda e: e.type is HANDLE and _types(e) == [HANDLE, HANDLE],
     Op.GPU_ID: lambda e: e.type is INT32 and e.data[0] in ("thread", "block") and e.data[1] in range(3),
+    Op.GPU_QUERY: lambda e: e.type is {"arch": INT32, "processors": INT32, "address": UINT64}.get(e.data[0]),
     Op.WARP_SHUFFLE: lambda e: _types(e) == [e.type, INT32],
     Op.WARP_REDUCE: lambda e: _alike(e, 1) and e.data in _REDUCTIONS,
     Op.LIKELY: lambda e: _alike(e, 1),

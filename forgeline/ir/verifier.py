@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -9,9 +10,10 @@ from typing import Any, NamedTuple
 from forgeline.ir import stmt as s
 from forgeline.ir.entry import entry_variables
 from forgeline.ir.expr import ACCESSES, Expr, Op
-from forgeline.ir.module import Module, descriptor_var
+from forgeline.ir.instructions import INSTRUCTIONS, MOST_BOX_RANK
+from forgeline.ir.module import Kernel, Module, descriptor_var
 from forgeline.ir.printer import format_block, format_expr
-from forgeline.ir.types import BOOL, HANDLE, INT32, INT64, Type
+from forgeline.ir.types import BOOL, HANDLE, INT32, INT64, UINT32, Type
 from forgeline.ir.typing_rules import are_indices, is_mask, is_well_typed
 from forgeline.ir.visit import own_blocks, own_exprs, postorder
 
@@ -27,6 +29,7 @@ class _Buffer(NamedTuple):
     type: Type
     rank: int
     is_written: bool = True
+    memory: s.Memory = s.Memory.DEVICE
 
 
 @dataclass
@@ -34,9 +37,13 @@ class _Scope:
     module: Module
     variables: dict[str, Type]
     buffers: dict[str, _Buffer]
-    in_kernel: bool = False
+    kernel: Kernel | None = None
     can_break: bool = False
     allocated_here: set[str] = field(default_factory=set)
+
+    @property
+    def in_kernel(self) -> bool:
+        return self.kernel is not None
 
     def inner(self) -> _Scope:
         return replace(self, variables=dict(self.variables), buffers=dict(self.buffers), allocated_here=set())
@@ -47,7 +54,12 @@ def verify(module: Module) -> None:
     constants = {each.name: _Buffer(each.type, len(each.bounds), False) for each in module.constants}
     for kernel in module.kernels:
         buffers = {each.name: _Buffer(each.type, 1, each.is_written) for each in kernel.buffers}
-        _block(kernel.body, _Scope(module, _types_of(kernel.scalars), constants | buffers, in_kernel=True))
+        for each in kernel.maps:
+            _need(each.buffer in buffers, f"{kernel.name} does not have the buffer of {each.name}")
+            _need(0 < len(each.box) <= MOST_BOX_RANK and max(each.box) <= 256, f"the box of {each.name} is too large")
+            _need(each.box[0] * buffers[each.buffer].type.bytes == each.swizzle, f"{each.name} has the wrong swizzle")
+        variables = _types_of(kernel.scalars) | {each.name: HANDLE for each in kernel.maps}
+        _block(kernel.body, _Scope(module, variables, constants | buffers, kernel))
     buffers = {
         each.name: _Buffer(Type.parse(each.type), each.dimensions, each.is_written)
         for each in module.signature.arguments
@@ -108,6 +120,8 @@ def _check_names(expr: Expr, scope: _Scope) -> None:
         _access(scope, expr.data, indices, None if expr.op is Op.ADDRESS else expr.type)
     elif expr.op in _KERNEL_OPERATIONS and scope.module.kernels and not scope.in_kernel:
         raise VerificationError(f"{format_expr(expr)} is outside every kernel")
+    elif expr.op is Op.GPU_QUERY:
+        _need(not scope.in_kernel, "only the host can ask about the GPU")
 
 
 def _buffer(scope: _Scope, name: str) -> _Buffer:
@@ -146,7 +160,7 @@ def _let(stmt: s.Let, scope: _Scope) -> None:
 def _allocate(stmt: s.Allocate, scope: _Scope) -> None:
     _scalars(INT64, stmt.size)
     _scalars(INT32, *(part for dim in stmt.dims for part in dim))
-    scope.buffers[stmt.name] = _Buffer(stmt.type, len(stmt.dims))
+    scope.buffers[stmt.name] = _Buffer(stmt.type, len(stmt.dims), memory=stmt.memory)
     scope.allocated_here.add(stmt.name)
     if stmt.memory is s.Memory.MIRRORED:
         scope.variables[descriptor_var(stmt.name).data] = HANDLE
@@ -181,6 +195,28 @@ def _launch(stmt: s.Launch, scope: _Scope) -> None:
     _need([each.type for each in stmt.scalars] == [each.type for each in kernel.scalars], "the scalars do not match")
     given = [_buffer(scope, name).type for name in stmt.buffers]
     _need(given == [each.type for each in kernel.buffers], "the buffers do not match")
+    _need([len(axes) for axes in stmt.maps] == [len(each.box) for each in kernel.maps], "the tensor maps do not match")
+    _scalars(INT32, *(part for axes in stmt.maps for axis in axes for part in axis))
+
+
+def _operand_letter(operand: Expr, scope: _Scope) -> str:
+    if operand.op is Op.ADDRESS:
+        memory = _buffer(scope, operand.data).memory
+        _need(memory is not s.Memory.STACK or operand.args[0].op is Op.CONST, "registers need a constant index")
+        return {s.Memory.STACK: "r", s.Memory.SHARED: "s"}.get(memory, "g")
+    return {UINT32: "w", INT32: "i", HANDLE: "m"}.get(operand.type, "?")
+
+
+def _instruction(stmt: s.Instruction, scope: _Scope) -> None:
+    form, kernel = INSTRUCTIONS[stmt.name], scope.kernel
+    if kernel is None or kernel.oldest_arch < form.arch:
+        raise VerificationError(f"only a kernel for sm_{form.arch} can do this")
+    letters = "".join(_operand_letter(operand, scope) for operand in stmt.operands)
+    _need(re.fullmatch(form.operands, letters), f"the operands are {letters}, not {form.operands}")
+    _need(len(stmt.options) == len(form.options), f"the options are not {form.options}")
+    if "m" in letters:
+        ranks = {each.name: len(each.box) for each in kernel.maps}
+        _need(ranks.get(stmt.operands[letters.index("m")].data) == letters.count("i"), "the map has another rank")
 
 
 def _tile_product(stmt: s.TileProduct, _: _Scope) -> None:
@@ -207,5 +243,6 @@ _STATEMENTS: dict[type[s.Stmt], Callable[[Any, _Scope], object]] = {
     s.Prefetch: lambda stmt, scope: _access(scope, stmt.buffer, stmt.indices, None),
     s.Transfer: lambda stmt, scope: _need(descriptor_var(stmt.buffer).data in scope.variables, "it has no descriptor"),
     s.Launch: _launch,
+    s.Instruction: _instruction,
     s.TileProduct: _tile_product,
 }

@@ -64,6 +64,14 @@ int fl_rt_device_sync(fl_rt_call_t *call) {
     return leave_call(call, status || session->is_capturing ? status : synchronize(session));
 }
 
+int32_t fl_rt_device_arch(const fl_rt_call_t *call) {
+    return call->batch.loaded->arch;
+}
+
+int32_t fl_rt_device_processors(const fl_rt_call_t *call) {
+    return call->session.context->processors;
+}
+
 int fl_rt_launch(fl_rt_call_t *call, int32_t kernel, const int32_t *shape, const uint64_t *values) {
     const session_t *session = enter_call(call);
     int status = add_launch(session, &call->batch, kernel, shape, values);

@@ -6,7 +6,7 @@ typedef struct context_t {
     const fl_rt_driver_t *driver;
     void *handle;
     unsigned long long id;
-    int device, capability, most_shared_bytes;
+    int device, capability, most_shared_bytes, processors;
     uint32_t *fault; /* in host memory that kernels can write, so that reading it costs nothing */
     uint64_t fault_on_device;
     lock_t pool_lock;
@@ -67,6 +67,7 @@ static int describe_context(const session_t *session, context_t *context) {
     if (!result) result = driver->device_attribute(&major, CU_DEVICE_MAJOR, device);
     if (!result) result = driver->device_attribute(&minor, CU_DEVICE_MINOR, device);
     if (!result) result = driver->device_attribute(&context->most_shared_bytes, CU_DEVICE_MOST_SHARED_BYTES, device);
+    if (!result) result = driver->device_attribute(&context->processors, CU_DEVICE_PROCESSORS, device);
     const int mode = relax_capture_rules(session);
     if (!result) result = driver->allocate_host(&fault, sizeof *context->fault, CU_HOST_MEMORY_MAPPED);
     if (!result) result = driver->host_to_device_address(&context->fault_on_device, fault, 0);

@@ -20,11 +20,13 @@ enum {
     CU_ERROR_CAPTURE_UNSUPPORTED = 900
 };
 
-enum { CU_DEVICE_MAJOR = 75, CU_DEVICE_MINOR = 76, CU_DEVICE_MOST_SHARED_BYTES = 97 };
+enum { CU_DEVICE_PROCESSORS = 16, CU_DEVICE_MAJOR = 75, CU_DEVICE_MINOR = 76, CU_DEVICE_MOST_SHARED_BYTES = 97 };
 enum { CU_FUNCTION_DYNAMIC_SHARED_BYTES = 8 };
 enum { CU_HOST_MEMORY_MAPPED = 2, CU_STREAM_NON_BLOCKING = 1, CU_EVENT_UNTIMED = 2, CU_CAPTURE_RELAXED = 2 };
 enum { CU_POINTER_AS_SEEN_HERE = 3, CU_POINTER_DEVICE = 9 };
 enum { CU_MEMORY_HOST = 1, CU_MEMORY_DEVICE = 2 };
+enum { CU_MAP_UINT8 = 0, CU_MAP_UINT16 = 1, CU_MAP_UINT32 = 2, CU_MAP_FETCH_128_BYTES = 2 };
+enum { CU_MAP_SWIZZLE_32 = 1, CU_MAP_SWIZZLE_64 = 2, CU_MAP_SWIZZLE_128 = 3 };
 
 /* The limits of every GPU that CUDA supports. */
 enum {
@@ -56,6 +58,10 @@ typedef struct { /* CUDA_KERNEL_NODE_PARAMS */
     void *kernel, *context; /* NULL when there is a function */
 } cu_kernel_node_t;
 
+typedef struct { /* CUtensorMap */
+    uint64_t opaque[16];
+} __attribute__((aligned(128))) cu_tensor_map_t;
+
 /* The runtime itself creates no stream and begins no capture. Those three let one test drive either device. */
 #define CU_FUNCTIONS(X)                                                                                                \
     X(init, cuInit, (unsigned flags))                                                                                  \
@@ -73,6 +79,10 @@ typedef struct { /* CUDA_KERNEL_NODE_PARAMS */
     X(launch, cuLaunchKernel,                                                                                          \
       (void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,          \
        unsigned block_z, unsigned shared_bytes, void *stream, void **parameters, void **extra))                        \
+    X(encode_map, cuTensorMapEncodeTiled,                                                                              \
+      (cu_tensor_map_t * map, int type, uint32_t rank, void *address, const uint64_t *extents,                         \
+       const uint64_t *stride_bytes, const uint32_t *box, const uint32_t *steps, int interleave, int swizzle,          \
+       int fetch, int fill))                                                                                           \
     X(allocate, cuMemAlloc_v2, (uint64_t *memory, size_t bytes))                                                       \
     X(release, cuMemFree_v2, (uint64_t memory))                                                                        \
     X(allocate_on_stream, cuMemAllocAsync, (uint64_t *memory, size_t bytes, void *stream))                             \

@@ -8,16 +8,18 @@
 enum {
     BATCH_WORDS = 4096,
     MAX_KERNEL_VALUES = 511, /* with the fault flag, 4 KiB of parameters */
+    MAX_KERNEL_MAPS = 16,
     USES_BEFORE_REPLAY = 3
 };
 
-/* One launch as it is written down; its values follow. */
+/* One launch as it is written down; its values follow, and what its tensor maps are made from. */
 typedef struct {
     int32_t kernel;
     int32_t grid[3], block[3], shared_bytes;
 } launch_t;
 
 #define LAUNCH_WORDS (sizeof(launch_t) / sizeof(uint64_t))
+#define MAP_WORDS (sizeof(fl_rt_map_t) / sizeof(uint64_t))
 
 typedef struct {
     const fl_rt_module_t *module;
@@ -26,31 +28,58 @@ typedef struct {
     uint64_t words[BATCH_WORDS];
 } batch_t;
 
-/* Describe the launch that is written down at `*word`, and move past it. */
-static cu_kernel_node_t read_launch(const session_t *session, const batch_t *batch, uint64_t **word,
-                                    void **parameters) {
+/* A launch as the driver takes it. The driver copies the parameters, so a replay needs no map to be encoded again. */
+typedef struct {
+    cu_tensor_map_t maps[MAX_KERNEL_MAPS];
+    void *parameters[MAX_KERNEL_MAPS + MAX_KERNEL_VALUES + 1];
+    cu_kernel_node_t node;
+} prepared_t;
+
+static int encode_map(const fl_rt_driver_t *driver, const uint64_t *words, cu_tensor_map_t *encoded) {
+    fl_rt_map_t map;
+    memcpy(&map, words, sizeof map);
+    uint32_t rank = 0, box[FL_RT_MAP_AXES] = {0}, steps[FL_RT_MAP_AXES] = {1, 1, 1, 1, 1};
+    for (; rank < FL_RT_MAP_AXES && map.box[rank]; rank++) box[rank] = (uint32_t)map.box[rank];
+    for (int axis = 0; axis < FL_RT_MAP_AXES - 1; axis++) map.strides[axis] *= map.element_bytes;
+    const uint64_t row_bytes = map.box[0] * map.element_bytes;
+    const int type = map.element_bytes == 1 ? CU_MAP_UINT8 : map.element_bytes == 2 ? CU_MAP_UINT16 : CU_MAP_UINT32;
+    const int swizzle = row_bytes == 32 ? CU_MAP_SWIZZLE_32 : row_bytes == 64 ? CU_MAP_SWIZZLE_64 : CU_MAP_SWIZZLE_128;
+    return driver->encode_map(encoded, type, rank, (void *)(uintptr_t)map.address, map.extents, map.strides, box, steps,
+                              0, swizzle, CU_MAP_FETCH_128_BYTES, 0);
+}
+
+/* Prepare the launch that is written down at `*word`, and move past it. */
+static int read_launch(const session_t *session, const batch_t *batch, uint64_t **word, prepared_t *prepared) {
     launch_t launch;
     memcpy(&launch, *word, sizeof launch);
     *word += LAUNCH_WORDS;
-    const int32_t count = batch->module->kernels[launch.kernel].value_count;
-    for (int32_t i = 0; i < count; i++) parameters[i] = (*word)++;
-    parameters[count] = &session->context->fault_on_device; /* the driver reads only as many as the kernel has */
-    cu_kernel_node_t node = {.function = batch->loaded->kernels[launch.kernel].handle,
-                             .shared_bytes = (unsigned)launch.shared_bytes,
-                             .parameters = parameters};
-    memcpy(node.grid, launch.grid, sizeof node.grid);
-    memcpy(node.block, launch.block, sizeof node.block);
-    return node;
+    const fl_rt_kernel_t *kernel = &batch->module->kernels[launch.kernel];
+    void **values = prepared->parameters + kernel->map_count;
+    for (int32_t i = 0; i < kernel->value_count; i++) values[i] = (*word)++;
+    /* The driver reads only as many as the kernel has. */
+    values[kernel->value_count] = &session->context->fault_on_device;
+    int result = CU_SUCCESS;
+    for (int32_t i = 0; i < kernel->map_count && !result; i++, *word += MAP_WORDS) {
+        prepared->parameters[i] = &prepared->maps[i];
+        result = encode_map(session->driver, *word, &prepared->maps[i]);
+    }
+    prepared->node = (cu_kernel_node_t){.function = batch->loaded->kernels[launch.kernel].handle,
+                                        .shared_bytes = (unsigned)launch.shared_bytes,
+                                        .parameters = prepared->parameters};
+    memcpy(prepared->node.grid, launch.grid, sizeof launch.grid);
+    memcpy(prepared->node.block, launch.block, sizeof launch.block);
+    return result;
 }
 
 static int launch_each(const session_t *session, batch_t *batch) {
     int result = CU_SUCCESS;
     for (uint64_t *word = batch->words; word < batch->words + batch->word_count && !result;) {
-        void *parameters[MAX_KERNEL_VALUES + 1];
-        const cu_kernel_node_t node = read_launch(session, batch, &word, parameters);
-        result =
-            session->driver->launch(node.function, node.grid[0], node.grid[1], node.grid[2], node.block[0],
-                                    node.block[1], node.block[2], node.shared_bytes, session->stream, parameters, NULL);
+        prepared_t prepared;
+        if ((result = read_launch(session, batch, &word, &prepared)) != CU_SUCCESS) break;
+        const cu_kernel_node_t node = prepared.node;
+        result = session->driver->launch(node.function, node.grid[0], node.grid[1], node.grid[2], node.block[0],
+                                         node.block[1], node.block[2], node.shared_bytes, session->stream,
+                                         node.parameters, NULL);
     }
     return result;
 }
@@ -63,9 +92,10 @@ static void *record_replay(const session_t *session, batch_t *batch) {
     if (driver->graph_create(&graph, 0)) return NULL;
     int result = CU_SUCCESS;
     for (uint64_t *word = batch->words; word < batch->words + batch->word_count && !result;) {
-        void *parameters[MAX_KERNEL_VALUES + 1], *added = NULL;
-        const cu_kernel_node_t node = read_launch(session, batch, &word, parameters);
-        result = driver->graph_add_kernel(&added, graph, previous ? &previous : NULL, previous ? 1 : 0, &node);
+        prepared_t prepared;
+        void *added = NULL;
+        if ((result = read_launch(session, batch, &word, &prepared)) != CU_SUCCESS) break;
+        result = driver->graph_add_kernel(&added, graph, previous ? &previous : NULL, previous ? 1 : 0, &prepared.node);
         previous = added;
     }
     const int mode = relax_capture_rules(session);
@@ -130,6 +160,7 @@ static int check_limits(const session_t *session, const fl_rt_kernel_t *kernel, 
     if (!status)
         status = check_limit(session, name, (uint32_t)launch->shared_bytes, most_shared, "bytes of shared memory");
     if (!status) status = check_limit(session, name, kernel->value_count, MAX_KERNEL_VALUES, "parameters");
+    if (!status) status = check_limit(session, name, kernel->map_count, MAX_KERNEL_MAPS, "tensor maps");
     return status;
 }
 
@@ -140,7 +171,7 @@ static int add_launch(const session_t *session, batch_t *batch, int32_t index, c
         if (launch.grid[d] <= 0 || launch.block[d] <= 0) return FL_OK;
     }
     const fl_rt_kernel_t *kernel = &batch->module->kernels[index];
-    const size_t words = LAUNCH_WORDS + (size_t)kernel->value_count;
+    const size_t words = LAUNCH_WORDS + (size_t)kernel->value_count + (size_t)kernel->map_count * MAP_WORDS;
     int status = check_limits(session, kernel, &launch);
     if (!status) status = allow_shared_memory(session, &batch->loaded->kernels[index], launch.shared_bytes);
     if (!status && batch->word_count + words > BATCH_WORDS) status = enqueue_batch(session, batch);
@@ -148,7 +179,7 @@ static int add_launch(const session_t *session, batch_t *batch, int32_t index, c
 
     uint64_t *record = batch->words + batch->word_count;
     memcpy(record, &launch, sizeof launch);
-    for (int32_t i = 0; i < kernel->value_count; i++) record[LAUNCH_WORDS + (size_t)i] = values[i];
+    for (size_t i = LAUNCH_WORDS; i < words; i++) record[i] = values[i - LAUNCH_WORDS];
     batch->word_count += words;
     return FL_OK;
 }

@@ -21,6 +21,7 @@ typedef struct loaded_t {
     context_t *context;
     series_t series[SERIES_REMEMBERED]; /* under the context's replay_lock */
     uint64_t series_clock;
+    int arch; /* the capability of the image */
     loaded_kernel_t kernels[];
 } loaded_t;
 
@@ -43,7 +44,7 @@ static const fl_rt_image_t *best_image(const fl_rt_module_t *module, int capabil
     return best;
 }
 
-static int load_code(const session_t *session, const fl_rt_module_t *module, void **code) {
+static int load_code(const session_t *session, const fl_rt_module_t *module, void **code, int *arch) {
     const fl_rt_driver_t *driver = session->driver;
     const int capability = session->context->capability;
     /* The emulated device reads the table of kernels itself. */
@@ -57,13 +58,14 @@ static int load_code(const session_t *session, const fl_rt_module_t *module, voi
                             capability);
     }
     int result = cubin ? driver->module_load(code, cubin->bytes) : CU_ERROR_NOT_FOUND;
+    *arch = result && ptx ? ptx->capability : cubin->capability;
     if (result && ptx) result = driver->module_load(code, ptx->bytes);
     return checked(session, result, FL_ERROR_DEVICE, "load the kernels");
 }
 
 static int load_kernels(const session_t *session, const fl_rt_module_t *module, loaded_t *loaded) {
     void *code = NULL;
-    int status = module->kernel_count ? load_code(session, module, &code) : FL_OK;
+    int status = module->kernel_count ? load_code(session, module, &code, &loaded->arch) : FL_OK;
     for (int i = 0; i < module->kernel_count && !status; i++) {
         const int result = session->driver->module_function(&loaded->kernels[i].handle, code, module->kernels[i].name);
         status = checked(session, result, FL_ERROR_DEVICE, "find a kernel");

@@ -2,6 +2,8 @@
  * There are two such devices, so that a test can have two contexts. */
 
 enum { DEVICE_COUNT = 2, EMULATED_MAJOR = 9, EMULATED_MINOR = 0 };
+/* Few, so that small tests give each block of a persistent kernel several tiles. */
+enum { EMULATED_PROCESSORS = 2 };
 
 /* A context's handle is the address of its device's entry. */
 static char devices[DEVICE_COUNT];
@@ -36,6 +38,7 @@ static int emulate_error_string(int result, const char **text) {
 static int emulate_device_attribute(int *value, int attribute, int device) {
     (void)device;
     switch (attribute) {
+    case CU_DEVICE_PROCESSORS: *value = EMULATED_PROCESSORS; return CU_SUCCESS;
     case CU_DEVICE_MAJOR: *value = EMULATED_MAJOR; return CU_SUCCESS;
     case CU_DEVICE_MINOR: *value = EMULATED_MINOR; return CU_SUCCESS;
     case CU_DEVICE_MOST_SHARED_BYTES: *value = EMULATED_SHARED_BYTES; return CU_SUCCESS;
@@ -111,9 +114,14 @@ static int add_or_run_kernel(graph_t *graph, const cu_kernel_node_t *node) {
     memcpy(grid.grid, node->grid, sizeof grid.grid);
     memcpy(grid.block, node->block, sizeof grid.block);
     const int32_t count = grid.kernel->value_count + (grid.kernel->flags & FL_RT_KERNEL_FAULTS ? 1 : 0);
-    grid.values = calloc((size_t)count + 1, sizeof *grid.values);
+    const int32_t maps = grid.kernel->map_count, map_words = sizeof(cu_tensor_map_t) / sizeof *grid.values;
+    uint64_t *value = grid.values = calloc((size_t)(maps * map_words + count + 1), sizeof *grid.values);
     if (!grid.values) return CU_ERROR_OUT_OF_MEMORY;
-    for (int32_t i = 0; i < count; i++) memcpy(&grid.values[i], node->parameters[i], sizeof *grid.values);
+    for (int32_t i = 0; i < maps + count; i++) {
+        const size_t words = i < maps ? (size_t)map_words : 1;
+        memcpy(value, node->parameters[i], words * sizeof *value);
+        value += words;
+    }
     return add_or_run_grid(graph, grid);
 }
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+from functools import partial
 
 from forgeline.abi.codes import ErrorCode
 from forgeline.codegen.cuda import kernel as kernels
+from forgeline.codegen.cuda.instructions import emulate_instruction
 from forgeline.codegen.emit import common
 from forgeline.codegen.emit.addresses import first_address, split_index
 from forgeline.codegen.emit.function import Function
@@ -14,12 +16,13 @@ from forgeline.codegen.emit.program import Program, host_address
 from forgeline.codegen.llvm.syntax import Value, global_name, i32, stored_type_name
 from forgeline.ir.expr import Expr, Op
 from forgeline.ir.module import Kernel
-from forgeline.ir.stmt import Barrier, Store
+from forgeline.ir.stmt import Barrier, Instruction, Store
 from forgeline.ir.types import Type
 
 _VALUES, _SELF = Value("ptr", "%values"), Value("ptr", "%self")
 # Where the triples of an fl_rt_thread_t start, and its pointer after them, in 4-byte words.
 _THREAD, _BLOCK, _BLOCK_SIZE, _SHARED = 0, 3, 6, 12
+_MAP_WORDS = 16
 
 
 def _barrier(fn: Function, _: Barrier) -> None:
@@ -54,7 +57,7 @@ _UNCHECKED = kernels.kernel_dialect(_barrier, _shuffle_word)
 _DIALECT = dataclasses.replace(
     _UNCHECKED,
     expressions={**_UNCHECKED.expressions, Op.LOAD: _load},
-    statements={**_UNCHECKED.statements, Store: _store},
+    statements={**_UNCHECKED.statements, Store: _store, Instruction: partial(emulate_instruction, _SELF)},
 )
 
 
@@ -84,10 +87,13 @@ def define_emulated_kernel(program: Program, kernel: Kernel, name: str) -> Value
     """It always takes the address of the fault flag."""
     fn = Function(program, _DIALECT, _resolve)
     pointers = [*(host_address(buffer.name) for buffer in kernel.buffers), kernels.FAULT_FLAG]
-    for position, scalar in enumerate(kernel.scalars):
+    first = len(kernel.maps) * _MAP_WORDS
+    for position, each in enumerate(kernel.maps):
+        fn.bind(each.name, fn.offset(_VALUES, "i64", position * _MAP_WORDS))
+    for position, scalar in enumerate(kernel.scalars, start=first):
         stored = fn.load(stored_type_name(scalar.type), fn.offset(_VALUES, "i64", position))
         fn.bind(scalar.data, from_stored(fn, stored, scalar.type))
-    for position, pointer in enumerate(pointers, start=len(kernel.scalars)):
+    for position, pointer in enumerate(pointers, start=first + len(kernel.scalars)):
         fn.bind(pointer, fn.load("ptr", fn.offset(_VALUES, "i64", position)))
     kernels.emit_body(fn, kernel)
     fn.finish("internal void", name, (_VALUES, _SELF))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from functools import partial
 
 from forgeline.codegen.cuda import kernel as kernels
+from forgeline.codegen.cuda.instructions import emit_instruction
 from forgeline.codegen.cuda.toolkit import device_library
 from forgeline.codegen.emit.calls import DEVICE_LIBRARY_PREFIX
 from forgeline.codegen.emit.function import Function
@@ -14,11 +16,14 @@ from forgeline.codegen.emit.program import Program, host_address
 from forgeline.codegen.llvm.backend import Optimized
 from forgeline.codegen.llvm.syntax import Value, global_name, i32, stored_type_name
 from forgeline.codegen.machine import gpu_machine
+from forgeline.contract.target import OLDEST_GPU
+from forgeline.ir.instructions import AMPERE, HOPPER
 from forgeline.ir.module import Kernel, Module
-from forgeline.ir.stmt import Barrier
+from forgeline.ir.stmt import Barrier, Instruction
 
 _GLOBAL_POINTER = "ptr addrspace(1)"
 _SHARED = Value("ptr addrspace(3)", "@shared_memory")
+_TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
 _AXES = "xyz"
 _MOST_THREADS = (1024, 1024, 64)
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
@@ -36,7 +41,8 @@ def _shuffle_word(fn: Function, word: Value, lane: Value) -> Value:
     return fn.call("i32", "llvm.nvvm.shfl.sync.idx.i32", _WHOLE_WARP, word, lane, i32(kernels.WARP_SIZE - 1))
 
 
-_DIALECT = kernels.kernel_dialect(_barrier, _shuffle_word)
+_PLAIN = kernels.kernel_dialect(_barrier, _shuffle_word)
+_DIALECT = dataclasses.replace(_PLAIN, statements={**_PLAIN.statements, Instruction: emit_instruction})
 
 
 def _special_register(fn: Function, register: str, limit: int) -> Value:
@@ -49,7 +55,7 @@ def _special_register(fn: Function, register: str, limit: int) -> Value:
 
 def _resolve(kernel: Kernel, fn: Function, name: str) -> Value | None:
     if name == kernels.SHARED_MEMORY:
-        fn.unit.declare(_SHARED.text, f"{_SHARED.text} = external addrspace(3) global [0 x i8], align 16")
+        fn.unit.declare(_SHARED.text, f"{_SHARED.text} = external addrspace(3) global [0 x i8], align 1024")
         return _SHARED
     registers = {kernels.LANE: ("laneid", kernels.WARP_SIZE)}
     for axis, letter in enumerate(_AXES):
@@ -70,6 +76,9 @@ def start_function(program: Program, kernel: Kernel) -> tuple[Function, list[Val
 
 def _define_kernel(program: Program, kernel: Kernel, name: str) -> None:
     fn, parameters = start_function(program, kernel)
+    for position, each in enumerate(kernel.maps):
+        parameters.insert(position, Value(_TENSOR_MAP, fn.name()))
+        fn.bind(each.name, Value("ptr", parameters[position].text))
     for buffer in kernel.buffers:
         # A parameter that is both lets loads go through the read-only cache.
         qualities = ["noalias"] * (len(program.aliases(buffer.name)) == 1) + ["readonly"] * (not buffer.is_written)
@@ -82,14 +91,44 @@ def _define_kernel(program: Program, kernel: Kernel, name: str) -> None:
     fn.finish("ptx_kernel void", name, parameters, "convergent")
     for letter, count in zip(_AXES, kernel.threads or (), strict=False):
         program.unit.annotate("nvvm.annotations", f'ptr {global_name(name)}, !"maxntid{letter}", i32 {max(count, 1)}')
+    if kernel.resident_blocks:
+        program.unit.annotate("nvvm.annotations", f'ptr {global_name(name)}, !"minctasm", i32 {kernel.resident_blocks}')
 
 
-def compile_ptx(module: Module) -> str:
-    program = Program(module, gpu_machine(module.target))
-    for position, kernel in enumerate(module.kernels):
-        if not kernel.is_outside:
-            _define_kernel(program, kernel, kernels.entry_name(module, position))
-    return assembly_of(program)
+class Assemblies:
+    """A module's PTX for each architecture. A kernel that does not run there only traps.
+
+    Architectures share LLVM's work where they can: it does not look into the instructions that set them apart.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._texts: dict[int, str] = {}
+        self._newest_level = min(max(kernel.oldest_arch for kernel in module.kernels), AMPERE)
+        # Of the PTX that is shipped for GPUs without a cubin.
+        self.fallback_arch = min(*(kernel.oldest_arch for kernel in module.kernels), AMPERE)
+
+    def for_arch(self, arch: int) -> str:
+        module, level = self._module, self._newest_level if arch >= AMPERE else OLDEST_GPU
+        if level not in self._texts:
+            program = Program(module, gpu_machine(module.target, level))
+            for position, kernel in enumerate(module.kernels):
+                if not kernel.is_outside:
+                    kept = kernel if min(kernel.oldest_arch, AMPERE) <= level else _emptied(kernel)
+                    _define_kernel(program, kept, kernels.entry_name(module, position))
+            self._texts[level] = assembly_of(program)
+        text = self._texts[level]
+        for position, kernel in enumerate(module.kernels):
+            if not kernel.runs_on(arch):
+                heading = rf"(\.entry {re.escape(kernels.entry_name(module, position))}\(.*?\n\{{\n)"
+                text = re.sub(rf"{heading}.*?(\n\}}\n)", r"\1\ttrap;\2", text, count=1, flags=re.DOTALL)
+            elif kernel.oldest_arch == HOPPER:
+                text = text.replace(f".target sm_{level}\n", f".target sm_{HOPPER}a\n", 1)
+        return text
+
+
+def _emptied(kernel: Kernel) -> Kernel:
+    return dataclasses.replace(kernel, body=(), maps=())
 
 
 def assembly_of(program: Program) -> str:

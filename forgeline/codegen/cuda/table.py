@@ -6,31 +6,33 @@ import re
 
 from forgeline.codegen.cuda.emulated import define_emulated_kernel
 from forgeline.codegen.cuda.kernel import can_fault, entry_name
+from forgeline.codegen.cuda.ptx import Assemblies
 from forgeline.codegen.cuda.toolkit import assemble
 from forgeline.codegen.emit.program import Program
 from forgeline.codegen.llvm.syntax import NULL, Value, i32
 from forgeline.codegen.llvm.unit import struct
-from forgeline.contract.target import OLDEST_GPU
 
 _IMAGE_ALIGNMENT = 16
 
 
-def _images(program: Program, ptx: str) -> list[Value]:
+def _images(program: Program, assemblies: Assemblies) -> list[Value]:
     unit, module = program.unit, program.module
+    ptx = assemblies.for_arch(assemblies.fallback_arch)
     archs = module.target.cubin_archs
     launched = [kernel.name for kernel in module.kernels if kernel.is_outside]
     linked = [
         each for each in module.outside if each.name in launched or re.search(rf"\.extern .*\b{each.name}\b", ptx)
     ]
     # Beside any other module, even an empty one, a kernel is compiled as part of a program and comes out slower.
-    cubins = assemble("" if len(launched) == len(module.kernels) else ptx, archs, module.name, linked)
+    texts = {arch: "" if len(launched) == len(module.kernels) else assemblies.for_arch(arch) for arch in archs}
+    cubins = assemble(texts, archs, module.name, linked)
     images = [(cubin, arch, False) for cubin, arch in zip(cubins, archs, strict=True)]
     if not linked:  # NVVM's PTX is of a version that only the newest drivers read.
-        images.append((ptx.encode() + b"\0", OLDEST_GPU, True))
+        images.append((ptx.encode() + b"\0", assemblies.fallback_arch, True))
     return [struct([unit.data(data, _IMAGE_ALIGNMENT), i32(arch), i32(is_ptx)]) for data, arch, is_ptx in images]
 
 
-def device_module(program: Program, metadata: Value, ptx: str | None) -> Value:
+def device_module(program: Program, metadata: Value, ptx: Assemblies | None) -> Value:
     """Without `ptx`, any kernels are compiled for the emulated device."""
     unit, module = program.unit, program.module
     rows = []
@@ -40,7 +42,8 @@ def device_module(program: Program, metadata: Value, ptx: str | None) -> Value:
         takes_fault_flag = ptx is None or can_fault(kernel, module.target)
         count = len(kernel.scalars) + len(kernel.buffers)
         label = unit.string(module.name if kernel.is_outside else kernel.name)
-        rows.append(struct([unit.string(name), emulated, i32(count), i32(takes_fault_flag), label]))
+        fields = [unit.string(name), emulated, i32(count), i32(takes_fault_flag), label, i32(len(kernel.maps))]
+        rows.append(struct(fields))
     images = [] if ptx is None else _images(program, ptx)
     driver = "fl_rt_emulated_driver" if module.target.has("cuda_emulated") else "fl_rt_cuda_driver"
     tables = [unit.constant(struct(table)) if table else NULL for table in (rows, images)]

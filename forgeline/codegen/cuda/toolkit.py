@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -46,7 +46,8 @@ def _linker() -> Any:
 
 def _assemble(linker: Any, ptx: bytes, arch: int, name: str, outside: Sequence[Outside]) -> bytes:
     objects = [each for code in outside for each in code.device_objects if each.arch == arch]
-    options = [f"-arch=sm_{arch}", "-O3", "-no-cache"]
+    specific = "a" if f".target sm_{arch}a\n".encode() in ptx else ""
+    options = [f"-arch=sm_{arch}{specific}", "-O3", "-no-cache"]
     options += ["-lto"] * any(each.kind == "ltoir" for each in objects)
     options += [f"-maxrregcount={code.most_registers}" for code in outside if code.most_registers]
     try:
@@ -73,8 +74,11 @@ def _assemble(linker: Any, ptx: bytes, arch: int, name: str, outside: Sequence[O
     return bytes(cubin)
 
 
-def assemble(ptx: str, archs: Sequence[int], name: str, outside: Sequence[Outside] = ()) -> list[bytes]:
-    """A cubin for each architecture, linked with the code of `outside`. `ptx` may be empty."""
-    linker, source = _linker(), ptx.encode() + b"\0" if ptx else b""
+def assemble(
+    ptx: str | Mapping[int, str], archs: Sequence[int], name: str, outside: Sequence[Outside] = ()
+) -> list[bytes]:
+    """A cubin for each architecture, linked with the code of `outside`. `ptx` may be empty, or one for each."""
+    texts = dict.fromkeys(archs, ptx) if isinstance(ptx, str) else ptx
+    linker, sources = _linker(), {arch: text.encode() + b"\0" if text else b"" for arch, text in texts.items()}
     with ThreadPoolExecutor(len(archs)) as pool:
-        return list(pool.map(lambda arch: _assemble(linker, source, arch, name, outside), archs))
+        return list(pool.map(lambda arch: _assemble(linker, sources[arch], arch, name, outside), archs))

@@ -38,7 +38,7 @@ def _return(fn: Function, _: Return) -> None:
 
 HOST = Dialect(
     place="outside a GPU kernel",
-    expressions={**common.EXPRESSIONS, **descriptors.EXPRESSIONS, Op.CALL: _call},
+    expressions={**common.EXPRESSIONS, **descriptors.EXPRESSIONS, **device.EXPRESSIONS, Op.CALL: _call},
     operands=common.OPERANDS,
     statements={
         **common.STATEMENTS,

@@ -13,6 +13,7 @@ from forgeline.ir import stmt as s
 from forgeline.ir.expr import Expr
 from forgeline.ir.interpreter.effects import EFFECTS, shape_of
 from forgeline.ir.interpreter.expressions import WARP_OPERATIONS, Frame
+from forgeline.ir.interpreter.instructions import BoundMap, Hardware
 from forgeline.ir.interpreter.memory import Buffer, SharedBuffer
 from forgeline.ir.interpreter.outcome import CallFailed, InterpreterError
 from forgeline.ir.interpreter.threads import Thread, WarpMeeting, in_step
@@ -110,6 +111,12 @@ class Runner:
     def _barrier(self, stmt: s.Barrier) -> Thread:
         yield stmt
 
+    def _instruction(self, stmt: s.Instruction) -> Thread:
+        frame = self._frame
+        if frame.ids is None:
+            raise InterpreterError(f"{stmt.name} is outside every kernel")
+        yield from frame.hardware.run(stmt, frame.ids["thread", 0], frame.values(stmt.operands))
+
     def _for(self, stmt: s.For) -> Thread:
         frame = self._frame
         turns = range(*frame.defined(stmt.begin, stmt.end))
@@ -146,6 +153,7 @@ class Runner:
         start = self._kernel_frame(kernel, stmt)
         for block in _ids("block", grid):
             shared: list[Any] = [None] * host.defined(stmt.shared_bytes)[0]
+            start.hardware = Hardware()
             frames = [dataclasses.replace(start, ids=block | ids, from_warp={}) for ids in _ids("thread", threads)]
             yield from in_step([Runner(self._module, frame, shared)._fork({}).run(kernel.body) for frame in frames])
 
@@ -157,6 +165,8 @@ class Runner:
             if host.buffer(name).current_on == "host":
                 raise InterpreterError(f"{kernel.name} is given {name}, which is current only on the host")
         variables = dict(zip((scalar.data for scalar in kernel.scalars), host.values(stmt.scalars), strict=True))
+        for each, axes in zip(kernel.maps, stmt.maps, strict=True):
+            variables[each.name] = BoundMap(each, buffers[each.buffer], shape_of(host, axes))
         return dataclasses.replace(host, variables=variables, buffers=buffers)
 
 
@@ -179,5 +189,6 @@ _NESTING: dict[type[s.Stmt], Callable[[Runner, Any], Thread]] = {
     s.Stage: Runner._body,
     s.Critical: Runner._body,
     s.Barrier: Runner._barrier,
+    s.Instruction: Runner._instruction,
     s.Launch: Runner._launch,
 }

@@ -30,6 +30,8 @@ class Frame:
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     outcome: Outcome = field(default_factory=Outcome)
     ids: Mapping[tuple[str, int], int] | None = None  # Set in a kernel.
+    hardware: Any = None  # In a kernel, its block's `instructions.Hardware`.
+    gpu: Mapping[str, int] = field(default_factory=dict)  # The answers to GPU_QUERY.
     from_warp: dict[Expr, Any] = field(default_factory=dict)
     tapes: dict[tuple[Expr, ...], _Tape] = field(default_factory=dict)
 
@@ -225,6 +227,12 @@ def _gpu_id(expr: Expr) -> _Step:
     return step
 
 
+def _gpu_query(expr: Expr) -> _Step:
+    if expr.data[0] == "address":
+        return lambda frame: frame.buffer(expr.data[1]).address
+    return lambda frame: frame.gpu[expr.data[0]]
+
+
 def _with_message(expr: Expr) -> _Step:
     def step(frame: Frame, value: Any, condition: Any, *parts: Any) -> Any:
         message = " ".join(describe(part, arg.type) for part, arg in zip(parts, expr.args[2:], strict=True))
@@ -252,6 +260,7 @@ _STEPS: dict[Op, Callable[[Expr], _Step]] = {
     Op.ADDRESS: _address,
     Op.DESCRIPTOR: lambda expr: lambda _, host, shape: Descriptor(host, shape, *expr.data),
     Op.GPU_ID: _gpu_id,
+    Op.GPU_QUERY: _gpu_query,
     **dict.fromkeys(WARP_OPERATIONS, lambda expr: lambda frame, *_: frame.from_warp[expr]),
     **dict.fromkeys((Op.LIKELY, Op.PROMISE), lambda _: lambda _, value, *bounds: value),
     Op.UNDEF: lambda expr: lambda _: _from_lanes([None] * expr.type.lanes),

@@ -14,7 +14,7 @@ from forgeline.ir.interpreter.control import Runner
 from forgeline.ir.interpreter.expressions import Frame
 from forgeline.ir.interpreter.memory import ArrayBuffer, Buffer
 from forgeline.ir.interpreter.outcome import InterpreterError, Outcome
-from forgeline.ir.module import IS_QUERY, Constant, Module, argument_dims, descriptor_var
+from forgeline.ir.module import IS_QUERY, Constant, Module, argument_dims, descriptor_var, emulated_arch
 from forgeline.ir.types import Type
 
 # A cache that keeps nothing is a correct one.
@@ -43,6 +43,7 @@ def run_module(
     if not isinstance(arguments, Mapping):
         arguments = {argument.name: given for argument, given in zip(declared, arguments, strict=True)}
     frame = Frame({METADATA.data: 0}, is_flat=module.is_flat, functions=_RUNTIME | dict(functions or {}))
+    frame.gpu = {"arch": emulated_arch(module.target), "processors": 2}
     frame.buffers.update((constant.name, _constant(constant)) for constant in module.constants)
     for argument in declared:
         if argument.is_buffer:

@@ -54,10 +54,10 @@ static void call_body(const uint64_t *values, const fl_rt_thread_t *self) {
 }
 
 static const fl_rt_kernel_t KERNELS[] = {
-    {"add_one", add_one, 3, 0, "add_one"},
-    {"fault", fault, 0, FL_RT_KERNEL_FAULTS, "fault"},
-    {"reverse", reverse, 2, 0, "reverse"},
-    {"emulated", call_body, 0, 0, "emulated"},
+    {"add_one", add_one, 3, 0, "add_one", 0},
+    {"fault", fault, 0, FL_RT_KERNEL_FAULTS, "fault", 0},
+    {"reverse", reverse, 2, 0, "reverse", 0},
+    {"emulated", call_body, 0, 0, "emulated", 0},
 };
 /* No GPU runs the cubin's generation, so the PTX must be chosen. */
 static const fl_rt_image_t IMAGES[] = {{"", 10, 0}, {PTX, 70, 1}};
