@@ -6,10 +6,16 @@ all that they need and can run on any machine that has the same compiler.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forgeline.contract.errors import Site
+
+if TYPE_CHECKING:
+    from forgeline.contract.measuring import Inputs, Tolerance
+    from forgeline.contract.signature import Signature
+    from forgeline.contract.tuned import Tuned
 
 
 class DiscoverJob(NamedTuple):
@@ -37,6 +43,8 @@ class EvaluateJob(NamedTuple):
     params: Mapping[str, object]
     param_sites: Mapping[str, Site]
     rule_site: Site
+    tuned: Tuned | None = None  # With it, also makes `stale`: a warning, or nothing.
+    suggested: Mapping[str, Any] | None = None  # A trial of the tuner. With it, also makes `space`.
 
 
 class NumbaJob(NamedTuple):
@@ -61,6 +69,10 @@ class CompileJob(NamedTuple):
     namespace: str
     emit: Sequence[str]
 
+    @property
+    def target(self) -> str:
+        return str(json.loads(self.definition)["target"])
+
 
 class DispatchJob(NamedTuple):
     """Compile the entry point that picks among variants, best first. Makes `object` and `c_header`."""
@@ -81,6 +93,25 @@ class ExtensionJob(NamedTuple):
     namespaces: Sequence[str]
 
 
+class MeasureJob(NamedTuple):
+    """Run objects on the target's own hardware: check each candidate against the reference, then time them in turns.
+
+    Makes `measurement`, a JSON object. See `tune.measure`.
+    """
+
+    target: str
+    signature: Signature
+    symbol: str
+    reference: bytes
+    candidates: Sequence[bytes]
+    inputs: Inputs
+    tolerance: Tolerance
+    seconds: float  # To spend on timing.
+    call_limit: float  # A call that takes more seconds than this ends the job.
+    hopeless: float = 0.0  # If given, timing stops early once a call is seen to take more seconds than this.
+    times_reference: bool = False  # Whether the reference takes turns too, as the last.
+
+
 class CommandJob(NamedTuple):
     """Run a program, with no shell. It writes its own files."""
 
@@ -89,7 +120,7 @@ class CommandJob(NamedTuple):
 
 
 SourceJob = DiscoverJob | EvaluateJob | NumbaJob  # Those that run the user's Python.
-Job = SourceJob | CompileJob | DispatchJob | ExtensionJob | CommandJob
+Job = SourceJob | CompileJob | DispatchJob | ExtensionJob | MeasureJob | CommandJob
 
 
 class Result(NamedTuple):

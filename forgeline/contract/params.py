@@ -17,6 +17,7 @@ from forgeline.contract.platforms import Platform
 from forgeline.contract.selectors import DEFAULT, Option, Selector, choose, parse_selector
 from forgeline.contract.target import Target
 from forgeline.contract.toml_file import KeyPath, TomlFile, read_toml
+from forgeline.contract.tuned import RECORD, SUFFIX, Table, read_table
 
 COMMAND_LINE = Site("--param")
 _SELECTED = "target"
@@ -53,6 +54,7 @@ class Override(NamedTuple):
 @dataclass(frozen=True)
 class ParamFile:
     options: dict[str, list[Option[object]]]
+    tuned: tuple[Table, ...] = ()  # The tables that the tuner wrote, which `resolve` leaves out.
 
     def resolve(self, platform: Platform, target: Target) -> dict[str, Setting]:
         """Return the values for one variant of a platform."""
@@ -69,15 +71,21 @@ def read_param_file(path: Path, name: str, catalog: Catalog) -> ParamFile:
     """Read `<name>.toml` or `<name>.tuned.toml`. Every selector is checked, whether or not it is built for."""
     file = read_toml(path, name)
     options: dict[str, list[Option[object]]] = {}
+    tuned = []
     for selector, prefix, table in _tables(file, catalog):
         sites: dict[str, Site] = {}
-        for keys, value in _leaves(table):
+        values = {}
+        for keys, value in _leaves({key: value for key, value in table.items() if key != RECORD}):
             key, site = ".".join(keys), file.site(*prefix, *keys)
             if key in sites:
                 raise ForgelineError(f"'{key}' is also set on line {sites[key].line}; keep one", site)
-            sites[key] = site
-            options.setdefault(key, []).append(Option(selector, _plain(key, value, site), site))
-    return ParamFile(options)
+            sites[key], values[key] = site, _plain(key, value, site)
+        if RECORD in table and name.endswith(SUFFIX):
+            tuned.append(read_table(selector, table[RECORD], values, sites, file.site(*prefix)))
+            continue
+        for key, value in values.items():
+            options.setdefault(key, []).append(Option(selector, value, sites[key]))
+    return ParamFile(options, tuple(tuned))
 
 
 def rule_settings(params: Mapping[str, object], site: Site) -> dict[str, Setting]:

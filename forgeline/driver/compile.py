@@ -13,7 +13,7 @@ from forgeline.contract.errors import ForgelineError, suggestion
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
 from forgeline.ir.html import format_html
-from forgeline.ir.module import Module
+from forgeline.ir.module import Module, Sizes
 from forgeline.ir.printer import format_loop_nest, format_module
 from forgeline.lang.definition import Definition
 from forgeline.lower.passes import run_passes
@@ -37,8 +37,15 @@ class _Compilation:
         return run_passes(self.scheduled)
 
     @cached_property
+    def shapes(self) -> list[tuple[Sizes, Module | None]]:
+        return [(sizes, other and run_passes(other)) for sizes, other in self._definition.lower_shapes(self._name)]
+
+    @cached_property
     def code(self) -> Artifacts:
-        return Artifacts(self.lowered, self._symbol, self._namespace)
+        return Artifacts(self.lowered, self._symbol, self._namespace, self.shapes)
+
+    def statements(self) -> str:
+        return "\n".join(map(format_module, [self.lowered, *(other for _, other in self.shapes if other)]))
 
     def header(self) -> str:
         return c_header(self._definition.signature, self._symbol, self._namespace)
@@ -61,8 +68,8 @@ _OUTPUTS: dict[str, Callable[[_Compilation], bytes | str]] = {
     "assembly": lambda made: made.code.host.assembly(),
     "llvm_assembly": lambda made: made.code.host.text(),
     "bitcode": lambda made: made.code.host.bitcode(),
-    "device_code": lambda made: made.code.ptx,
-    "stmt": lambda made: format_module(made.lowered),
+    "device_code": lambda made: made.code.all_ptx,
+    "stmt": _Compilation.statements,
     "stmt_html": lambda made: format_html(made.lowered, {"Assembly": made.code.host.assembly(), "PTX": made.code.ptx}),
     "c_header": _Compilation.header,
     "python_extension": _Compilation.extension,

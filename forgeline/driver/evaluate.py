@@ -14,6 +14,7 @@ from forgeline.contract.target import Target
 from forgeline.driver.failures import describe_exception
 from forgeline.driver.importing import Importer
 from forgeline.driver.tracking import Tracker
+from forgeline.driver.tuned import define_tuned, interface
 from forgeline.lang import registry
 from forgeline.lang.definition import Definition
 
@@ -49,11 +50,18 @@ def evaluate(job: EvaluateJob) -> Result:
             raise ForgelineError(f"{', '.join(job.sources)} has no generator '{job.generator}'{remedy}", rule_site)
         entry = entries[job.generator]
         sites = {key: Site(*site) for key, site in job.param_sites.items()}
-        definition = entry.define(Target.parse(job.target), job.params, sites)
+        target, for_tuning = Target.parse(job.target), {}
+        if job.tuned:
+            definition, cause = define_tuned(entry, target, job.params, sites, job.tuned)
+            for_tuning["stale"] = cause and str(ForgelineError(cause, Site(*job.tuned["site"])))
+        else:
+            definition = entry.define(target, job.params, sites, job.suggested)
+        if job.suggested is not None:
+            for_tuning["space"] = json.dumps([definition.space, repr(interface(definition))])
         text, positions = definition.dumps()
         params = json.dumps(_resolved_params(entry, definition), default=str)
         externs = json.dumps({each.name: each.site for each in definition.outside if each.is_raw})
-        files = {"definition": text, "sites": positions, "params": params, "externs": externs}
+        files = {"definition": text, "sites": positions, "params": params, "externs": externs, **for_tuning}
         return {role: content.encode() for role, content in files.items()}
 
     return with_sources(job.sources, job, rule_site, define)

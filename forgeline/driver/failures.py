@@ -8,7 +8,7 @@ import signal
 import traceback
 
 from forgeline.contract.errors import ForgelineError, Site
-from forgeline.contract.jobs import CommandJob, Job, SourceJob
+from forgeline.contract.jobs import CommandJob, Job, MeasureJob, SourceJob
 from forgeline.driver import origins
 
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
@@ -47,6 +47,8 @@ def describe_death(job: Job, status: int | None, timeout: float | None, dumped_s
     runs_user_code = isinstance(job, SourceJob)
     if isinstance(job, CommandJob):
         subject = os.path.basename(job.argv[0])
+    elif isinstance(job, MeasureJob):
+        subject = "the compiled code"
     else:
         subject = "the generator" if runs_user_code else "the compiler"
     if status is None:

@@ -11,6 +11,7 @@ from forgeline.contract.jobs import (
     EvaluateJob,
     ExtensionJob,
     Job,
+    MeasureJob,
     NumbaJob,
     Result,
 )
@@ -24,6 +25,7 @@ _HANDLERS: dict[type[Job], tuple[str, str]] = {
     CompileJob: ("forgeline.driver.compile_jobs", "compile_variant"),
     DispatchJob: ("forgeline.driver.compile_jobs", "compile_dispatch"),
     ExtensionJob: ("forgeline.driver.compile_jobs", "write_extension"),
+    MeasureJob: ("forgeline.tune.measure", "measure"),
 }
 
 
@@ -32,7 +34,8 @@ def modules_for(job: Job) -> list[str]:
 
 
 def all_modules() -> list[str]:
-    return [module for module, _ in _HANDLERS.values()]
+    """That a build may need."""
+    return [module for kind, (module, _) in _HANDLERS.items() if kind is not MeasureJob]
 
 
 def perform(job: Job) -> Result:

@@ -18,7 +18,7 @@ from forgeline.lang.outside.declared import Provider, always, declarations
 from forgeline.lang.records import Reader, Writer
 
 if TYPE_CHECKING:
-    from forgeline.ir.module import Module
+    from forgeline.ir.module import Module, Sizes
 
 _FORMAT = "forgeline-definition-1"
 
@@ -30,6 +30,14 @@ class Body(Protocol):
     def signature(self) -> Signature: ...
 
     def lower(self, name: str, target: Target) -> Module: ...
+
+
+@dataclass(frozen=True)
+class ShapeVariant:
+    """What to run for arguments that are nearest to these sizes. With no body, that is the definition's own."""
+
+    sizes: Sizes
+    body: Body | None
 
 
 class _Written(NamedTuple):
@@ -46,6 +54,7 @@ class Definition:
     # What the body's calls may name. Only those that it does name are compiled, and written with it.
     declared: Mapping[str, Provider] = field(default_factory=declarations, compare=False, repr=False)
     space: Space = field(default=Space(), compare=False, repr=False)  # What the tuner may change.
+    shapes: tuple[ShapeVariant, ...] = ()
 
     @property
     def signature(self) -> Signature:
@@ -54,6 +63,13 @@ class Definition:
     def lower(self, name: str) -> Module:
         module = self.body.lower(name, self.target)
         return replace(module, outside=(*module.outside, *self.outside), identity=self.identity)
+
+    def lower_shapes(self, name: str) -> list[tuple[Sizes, Module | None]]:
+        def lowered(number: int, body: Body) -> Module:
+            module = body.lower(name, self.target)
+            return replace(module, outside=(*module.outside, *self.outside), identity=f"s{number:02}{self.identity}")
+
+        return [(each.sizes, lowered(at, each.body) if each.body else None) for at, each in enumerate(self.shapes)]
 
     @property
     def identity(self) -> str:
@@ -72,9 +88,11 @@ class Definition:
     @cached_property
     def _written(self) -> _Written:
         writer = Writer()
-        body = writer.write(self.body)
+        body, shapes = writer.write(self.body), writer.write(self.shapes)
         outside = tuple(self.declared[name](self.target) for name in sorted(writer.called & self.declared.keys()))
         document = {"format": _FORMAT, "target": str(self.target), "exprs": writer.table, "body": body}
+        if shapes:
+            document["shapes"] = shapes
         if outside:
             document["outside"] = writer.write(outside)
         return _Written(json.dumps(document, separators=(",", ":")) + "\n", json.dumps(writer.sites) + "\n", outside)
@@ -86,10 +104,10 @@ class Definition:
             if document["format"] != _FORMAT:
                 raise ValueError(f"its format is {document['format']!r}, not {_FORMAT!r}")
             reader = Reader(document["exprs"], json.loads(sites or "[]"))
-            body = reader.read(document["body"])
+            body, shapes = reader.read(document["body"]), reader.read(document.get("shapes", []))
             declared = {each.name: always(each) for each in reader.read(document.get("outside", []))}
             if not hasattr(body, "signature"):
                 raise ValueError("it describes no function")
-            return Definition(body, Target.parse(document["target"]), declared=declared)
+            return Definition(body, Target.parse(document["target"]), declared=declared, shapes=shapes)
         except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError) as error:
             raise ForgelineError(f"the definition is damaged, or from another version of Forgeline: {error}") from None

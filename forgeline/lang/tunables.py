@@ -48,7 +48,7 @@ class Scope:
 
     def __init__(self, name: str, settings: Mapping[str, Setting], *, clamp: bool = False) -> None:
         self.name, self.settings, self.clamp = name, dict(settings), clamp
-        self.suggested: Mapping[str, object] = {}  # By `Knob.key`. They win over settings, and need not be valid.
+        self.suggested: Mapping[str, object] = {}  # By name or `Knob.key`. They win, and need not be valid.
         self.taken: Collection[str] = ()  # The names of the generator's other params.
         self._outer = _active.get()
         self._knobs: dict[tuple[str, int | None], tuple[Fragment, Knob]] = {}
@@ -88,6 +88,8 @@ class Scope:
         key = name if item is None else f"{name}[{item}]"
         if key in self.suggested:
             return fragment.clamped(key, self.suggested[key])
+        if item is not None and isinstance(listed := self.suggested.get(name), list) and item < len(listed):
+            return fragment.clamped(key, listed[item])
         if name not in self.settings:
             return fragment.default
         value, site = self.settings[name]

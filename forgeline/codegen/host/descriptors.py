@@ -31,7 +31,7 @@ def _field_address(builder: Builder, descriptor: Value, field: str) -> Value:
     return builder.assign("ptr", f"getelementptr {_LAYOUT}, {descriptor}, i32 0, i32 {list(_FIELDS).index(field)}")
 
 
-def read_field(builder: Builder, descriptor: Value, field: Literal["device", "host", "dim"]) -> Value:
+def read_field(builder: Builder, descriptor: Value, field: Literal["device", "host", "dimensions", "dim"]) -> Value:
     return builder.load(_FIELDS[field], _field_address(builder, descriptor, field))
 
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
 from forgeline.abi.mangle import Symbols
 from forgeline.codegen.emit.program import Program
 from forgeline.codegen.host.body import NO_QUERY, argv_entry, begin_body, finish_body, module_metadata
 from forgeline.codegen.host.exports import ARGV, define_calls, define_direct_call, define_variant_functions
+from forgeline.codegen.host.shapes import call_nearest
 from forgeline.codegen.host.streams import define_stream
 from forgeline.codegen.llvm.builder import Builder
 from forgeline.codegen.llvm.syntax import Value
 from forgeline.contract.errors import ForgelineError
-from forgeline.ir.module import result_buffer
+from forgeline.ir.module import Sizes, result_buffer
 
 
 def _define_body(program: Program, device_module: Value | None, *, checks_arguments: bool) -> str:
@@ -34,14 +36,24 @@ def define_callee(program: Program, symbol: str, device_module: Value | None) ->
     define_direct_call(program.unit, signature, symbol, body, "internal i32")
 
 
-def define_entry_points(program: Program, symbols: Symbols, device_module: Value | None) -> None:
+def define_shape_variant(program: Program, device_module: Value | None) -> str:
+    return _define_body(program, device_module, checks_arguments=True)
+
+
+def define_entry_points(
+    program: Program, symbols: Symbols, device_module: Value | None, shapes: Sequence[tuple[Sizes, str | None]] = ()
+) -> None:
+    """`shapes` gives the symbol of the body for each, or None for the program's own."""
     unit, module = program.unit, program.module
     if module.signature.state:
         define_stream(program, symbols)
     else:
         exported = Builder(unit)
         body = _define_body(program, device_module, checks_arguments=True)
-        exported.emit(f"ret {exported.call('i32', body, ARGV)}")
+        if shapes:
+            call_nearest(exported, module.signature, [(sizes, other or body) for sizes, other in shapes])
+        else:
+            exported.emit(f"ret {exported.call('i32', body, ARGV)}")
         exported.finish("i32", symbols.argv, (ARGV,))
     if symbols.function in unit.declared:
         raise ForgelineError(
