@@ -17,26 +17,27 @@ from forgeline.lang.sites import fail
 
 POINT = ir.var(".random_point", UINT32)
 
-_GOLDEN_RATIO = 0x9E3779B9
+GOLDEN_RATIO = 0x9E3779B9
+MIXING_ROUNDS = ((16, 0x7FEB352D), (15, 0x846CA68B))
 _MANTISSA_BITS = 24
 
 
 def _mix(bits: ir.Expr) -> ir.Expr:
     """Chris Wellons's "lowbias32" permutation of 32-bit words."""
-    for distance, multiplier in ((16, 0x7FEB352D), (15, 0x846CA68B)):
+    for distance, multiplier in MIXING_ROUNDS:
         bits = ir.binary(Op.XOR, bits, ir.binary(Op.SHR, bits, distance)) * multiplier
     return ir.binary(Op.XOR, bits, ir.binary(Op.SHR, bits, 16))
 
 
 def _new_stream() -> ir.Expr:
-    return ir.const((next_random_stream() + 1) * _GOLDEN_RATIO, UINT32)
+    return ir.const((next_random_stream() + 1) * GOLDEN_RATIO, UINT32)
 
 
 def hash_point(coordinates: Iterable[ir.Expr]) -> ir.Expr:
     """What one definition puts in place of `POINT`. The innermost coordinate comes last, so the rest is invariant."""
     state = _new_stream()
     for coordinate in coordinates:
-        state = _mix(state) + ir.cast(UINT32, coordinate) * _GOLDEN_RATIO
+        state = _mix(state) + ir.cast(UINT32, coordinate) * GOLDEN_RATIO
     return _mix(state)
 
 

@@ -147,9 +147,13 @@ def _true_divide(code: Code, a: Value, b: Value) -> Expr:
 
 
 def divide(code: Code, left: Value, right: Value) -> tuple[Expr, Expr]:
-    """The quotient, rounded down, and the remainder, which has the divisor's sign."""
     a, b = operands(left, right)
     _check_divisor(code, b)
+    return floor_divided(a, b)
+
+
+def floor_divided(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The quotient, rounded down, and the remainder, which has the divisor's sign."""
     if a.type.is_float:
         return _divide_floats(a, b)
     if a.type.kind == "uint" or (constant_of(b) or 0) > 0:
