@@ -6,7 +6,7 @@ import forgeline_rules
 
 DEMO_PLATFORMS = ["host", "linux-aarch64", "host-cuda"]
 BENCHMARKS = ["benchmarks", "benchmarks.call_overhead", "benchmarks.thread_pool", "benchmarks.build"]
-BENCHMARKS += ["benchmarks.numba_kernels", "benchmarks.scripts"]
+BENCHMARKS += ["benchmarks.numba_kernels", "benchmarks.scripts", "benchmarks.cluster"]
 
 env = forgeline_rules.Environment()
 env.Packages(Glob("generators/*/SConscript"))

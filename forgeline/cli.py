@@ -19,6 +19,7 @@ _COMMANDS = {
     "query": "answer deps(L), rdeps(L) or params(L) for a label L",
     "run": "run a library on images, arrays or random input, and time it",
     "watch": "rebuild whenever a file is saved",
+    "worker": "take compile and measure jobs from a Dask cluster",
 }
 _KILLED_BY = 128  # A shell adds the signal's number to this.
 

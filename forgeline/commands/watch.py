@@ -27,14 +27,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--platforms", default="host", metavar="A,B", help="build for these platforms (default: host)")
     option("--param", action="append", default=[], metavar="//pkg:name:key=value", help="set a generator's param")
     option("--explain", action="store_true", help="say why each step runs")
-    option("--cache-dir", metavar="DIR", help="reuse and store compiled files here")
+    option("--cache-dir", metavar="DIR|URL", help="reuse and store compiled files here")
+    option("--cluster", metavar="ADDRESS", help="compile on the Dask cluster at this address")
     option("--step-timeout", metavar="SECONDS", help="stop a step after this long")
     option("-j", "--jobs", metavar="N", help="run this many steps at once (default: one for each core)")
 
 
 def run(options: argparse.Namespace) -> int:
     passed = {
-        name: getattr(options, name.replace("-", "_")) for name in ("platforms", "cache-dir", "step-timeout", "jobs")
+        name: getattr(options, name.replace("-", "_"))
+        for name in ("platforms", "cache-dir", "cluster", "step-timeout", "jobs")
     }
     command = scons_command(
         "--watch",

@@ -58,8 +58,9 @@ class _Worker:
 class LocalExecutor:
     """Runs each job in a fresh fork of a worker that keeps the compiler imported. Workers start on demand."""
 
-    def __init__(self, root: str, interrupt: int | None = None) -> None:
-        """Running jobs are abandoned once the file descriptor `interrupt` becomes readable."""
+    def __init__(self, root: str, interrupt: int | None = None, most_jobs: int | None = None) -> None:
+        """Jobs are abandoned once the file descriptor `interrupt` becomes readable. Those past `most_jobs` wait."""
+        self._turns = threading.Semaphore(most_jobs) if most_jobs else contextlib.nullcontext()
         self._root = root
         self._interrupts = [] if interrupt is None else [interrupt]
         self._idle: list[_Worker] = []
@@ -71,6 +72,10 @@ class LocalExecutor:
         self._idle += [_Worker(self._root, warm=True) for _ in range(count - len(self._idle))]
 
     def run(self, job: Job, timeout: float | None = None) -> Result:
+        with self._turns:
+            return INTERRUPTED if select.select(self._interrupts, [], [], 0)[0] else self._run(job, timeout)
+
+    def _run(self, job: Job, timeout: float | None) -> Result:
         with self._lock:
             worker = self._idle.pop() if self._idle else _Worker(self._root, warm=False)
         try:

@@ -87,6 +87,24 @@ def _describe_cpu(arch: str) -> dict[str, str]:
     return fields
 
 
+@cache
+def core_count() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def hardware_model() -> str:
+    """Words that are equal on two machines whose times can be compared: the processor, its cores and the GPUs."""
+    host, described = host_target(), _describe_cpu(host_target().arch)
+    part = " ".join(described[key] for key in ("CPU implementer", "CPU part") if key in described)
+    cards = [_read(path) for path in sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))]
+    gpus = {line.partition(":")[2].strip() for card in cards for line in card.splitlines() if line.startswith("Model:")}
+    return ", ".join(
+        [described.get("model name") or f"{host.arch} {part}".strip(), f"{core_count()} cores", *sorted(gpus)]
+    )
+
+
 def with_local_gpus(target: Target) -> Target:
     """Give a CUDA target that names no architecture those of this machine's GPUs, if it has any."""
     named = any(name.startswith(CUDA_CAPABILITY) for name in target.features)

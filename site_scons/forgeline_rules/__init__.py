@@ -9,7 +9,6 @@ This package is also an ordinary SCons tool: `Environment(tools=["default", forg
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -44,12 +43,11 @@ def exists(env: Any) -> bool:
 
 def Environment(**variables: Any) -> Any:
     """An SCons environment that has the rules, and builds on all cores. Takes the arguments of SCons's own."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if SCons.Script.GetOption("num_jobs") == 1:
-        SCons.Script.SetOption("num_jobs", cores)  # A -j on the command line still wins.
     SCons.Defaults.DefaultEnvironment(tools=_QUICK_TOOLS)
     env = SCons.Script.Environment(**{"tools": _QUICK_TOOLS, **variables})
     generate(env)
+    if SCons.Script.GetOption("num_jobs") == 1:  # A -j on the command line still wins.
+        SCons.Script.SetOption("num_jobs", _tool().default_jobs)
     return env
 
 

@@ -9,15 +9,18 @@ import atexit
 import contextlib
 import gc
 import os
+import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import SCons.Executor
 import SCons.Node.Alias
 import SCons.Script
 import SCons.Script.Main
 import SCons.Taskmaster
 
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.host import core_count
 from forgeline_rules import junit
 from forgeline_rules.compile_commands import update_compile_commands
 from forgeline_rules.nodes import Node
@@ -63,6 +66,19 @@ def take_over(project: Project) -> None:
 
     SCons.Script.Main._build_targets = analyse_and_build
     _report_only_real_cycles()
+    if project.options.cluster:
+        _keep_own_actions_to_the_cores()
+
+
+def _keep_own_actions_to_the_cores() -> None:
+    """With a cluster, -j is far above the number of cores, and the project's own builders all run here."""
+    execute, turns = SCons.Executor.Executor.__call__, threading.Semaphore(core_count())
+
+    def in_turn(*arguments: Any, **options: Any) -> Any:
+        with turns:
+            return execute(*arguments, **options)
+
+    SCons.Executor.Executor.__call__ = in_turn
 
 
 def _report_only_real_cycles() -> None:
@@ -88,7 +104,7 @@ def _build(
     session = project.session
     is_real = not (options.no_exec or options.question)
     if is_real and not project.options.watch and session.runner.fingerprints.any_edited(".py"):
-        project.executor.keep_warm(1)  # It loads the compiler while the rules are analysed.
+        project.workers.keep_warm(1)  # It loads the compiler while the rules are analysed.
     request = Request(session, options, settled)
     with project.timeline.span("analyse", "analyse the rules"):
         request.resolve(words)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import SCons.Script
 
+from forgeline.contract.remote import is_url
+
 _HELP = """
 Forgeline's targets:
   scons                       every library, extension and binary
@@ -27,6 +29,7 @@ class Options(NamedTuple):
     explain: bool
     trace_file: str | None
     cache_dir: str | None
+    cluster: str | None
     step_timeout: float | None
     # These are how the `forgeline` command asks for things that need the build graph.
     query: str | None
@@ -42,7 +45,8 @@ def add_options() -> Options:
     add("param", "set a generator's param; may be repeated", metavar="//pkg:name:key=value", action="append")
     add("explain", "say why each step runs, and how to repeat it", action="store_true", default=False)
     add("trace-file", "write a timeline for Perfetto", metavar="FILE")
-    add("cache-dir", "reuse and store compiled files here", metavar="DIR")
+    add("cache-dir", "reuse and store compiled files here", metavar="DIR|URL")
+    add("cluster", "compile on the Dask cluster at this address", metavar="ADDRESS")
     add("step-timeout", "stop a step after this long (default: 60 for a generator)", metavar="SECONDS", type="float")
     add("watch", optparse.SUPPRESS_HELP, action="store_true", default=False)
     add("query", optparse.SUPPRESS_HELP)
@@ -59,7 +63,8 @@ def add_options() -> Options:
         params=value("param") or [],
         explain=value("explain"),
         trace_file=path("trace_file"),
-        cache_dir=path("cache_dir"),
+        cache_dir=value("cache_dir") if is_url(value("cache_dir") or "") else path("cache_dir"),
+        cluster=value("cluster"),
         step_timeout=value("step_timeout"),
         query=value("query"),
         answer_file=path("answer_file"),

@@ -15,8 +15,10 @@ import SCons.Script
 
 from forgeline.contract.catalog import Catalog
 from forgeline.contract.errors import ForgelineError
-from forgeline.contract.executors import LocalExecutor
+from forgeline.contract.executors import Executor, LocalExecutor
+from forgeline.contract.host import core_count
 from forgeline.contract.platforms import Platform
+from forgeline.contract.remote import cluster_executor
 from forgeline_rules.engine.console import Console
 from forgeline_rules.engine.timeline import Timeline
 from forgeline_rules.labels import Pattern
@@ -45,14 +47,27 @@ class Project:
         return self.catalog.get_all(self.options.platforms)
 
     @cached_property
-    def executor(self) -> LocalExecutor:
+    def workers(self) -> LocalExecutor:
+        """The processes on this machine. With a cluster, -j counts the steps that are away too."""
+        workers = LocalExecutor(self.root, self._signalled, core_count() if self.options.cluster else None)
+        atexit.register(workers.close)
+        return workers
+
+    @cached_property
+    def executor(self) -> Executor:
+        if not self.options.cluster:
+            return self.workers
+        executor = cluster_executor(self.options.cluster, self.workers, self.console.warn, self._signalled)
+        atexit.register(executor.close)
+        return executor
+
+    @cached_property
+    def _signalled(self) -> int:
         # On Ctrl-C, SCons waits for its running jobs. Python also notes the signal in this pipe, which ends them.
         signalled, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake)
-        executor = LocalExecutor(self.root, signalled)
-        atexit.register(executor.close)
-        return executor
+        return signalled
 
     @cached_property
     def session(self) -> Session:

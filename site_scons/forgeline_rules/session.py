@@ -16,6 +16,8 @@ import SCons.Taskmaster.Job
 from forgeline.contract import params
 from forgeline.contract.errors import ForgelineError, blame
 from forgeline.contract.platforms import Platform
+from forgeline.contract.remote import is_url, remote_store
+from forgeline.contract.stores import FolderStore
 from forgeline_rules.analysis import Analysis
 from forgeline_rules.context import Context
 from forgeline_rules.discovery import discover
@@ -60,10 +62,9 @@ class Session:
         if options.step_timeout is not None and not 0 < options.step_timeout <= _LONGEST_TIMEOUT:
             raise ForgelineError(f"--step-timeout takes a number of seconds above 0 and up to {_LONGEST_TIMEOUT}")
         cache = None
-        if options.cache_dir and "://" in options.cache_dir:
-            raise ForgelineError("--cache-dir takes a folder, not a URL; a network file system will do")
         if options.cache_dir and not SCons.Script.GetOption("cache_disable"):
-            cache = Cache(options.cache_dir, console.warn, read_only=bool(SCons.Script.GetOption("cache_readonly")))
+            store = remote_store(options.cache_dir) if is_url(options.cache_dir) else FolderStore(options.cache_dir)
+            cache = Cache(store, console.warn, read_only=bool(SCons.Script.GetOption("cache_readonly")))
         graph = Graph()
         policy = Policy(options.explain, options.step_timeout, cache)
         self.runner = Runner(graph, project.executor, console, project.timeline, policy)

@@ -14,6 +14,7 @@ import SCons.Script
 
 from forgeline.contract import runtime_files
 from forgeline.contract.errors import ForgelineError, Site, blame, suggestion
+from forgeline.contract.host import core_count
 from forgeline.contract.resources import runtime_dir
 from forgeline_rules.build import take_over
 from forgeline_rules.context import HOST, platform_folder
@@ -42,6 +43,8 @@ _BUILD_FILE = "SConscript"
 
 Env = Any
 
+_STEPS_WITH_A_CLUSTER = 256  # Most of them only wait for it.
+
 
 class Artifacts(NamedTuple):
     """A library, as an SCons project's own `Program` needs it."""
@@ -65,6 +68,10 @@ class Tool:
         SCons.Node.arg2nodes_lookups.append(self._node_for_label)
         if SCons.Script.GetOption("help"):
             add_help(self._project.catalog.names)
+
+    @property
+    def default_jobs(self) -> int:
+        return _STEPS_WITH_A_CLUSTER if self._project.options.cluster else core_count()
 
     def install(self, env: Env) -> None:
         for kind in _KINDS:

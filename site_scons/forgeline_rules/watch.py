@@ -21,13 +21,14 @@ import SCons.Node.FS
 import SCons.Script
 
 from forgeline.contract import reads
+from forgeline.contract.compiler_digest import code_files, compiler_folder
+from forgeline.contract.host import core_count
 from forgeline.contract.polling import READ_AGAIN_STATUS, Poller
 from forgeline_rules.engine.steps import BUILD_FOLDER, STATE_FOLDER, Step
 from forgeline_rules.model import Provided
 from forgeline_rules.nodes import Node
 from forgeline_rules.project import FAILURE_STATUS, Project
 from forgeline_rules.session import Session
-from forgeline_rules.toolset import code_files, compiler_folder
 
 _MOST_WARM_WORKERS = 4
 _UNWATCHED = (BUILD_FOLDER + os.sep, STATE_FOLDER + os.sep, "/usr/", sys.prefix + os.sep)
@@ -55,7 +56,7 @@ def watch(project: Project, build: Callable[[Collection[str]], int]) -> NoReturn
     users: dict[str, set[str]] = defaultdict(set)
     settled: set[str] = set()
     while True:
-        project.executor.keep_warm(min(SCons.Script.GetOption("num_jobs"), _MOST_WARM_WORKERS))
+        project.workers.keep_warm(min(SCons.Script.GetOption("num_jobs"), core_count(), _MOST_WARM_WORKERS))
         started = time.time_ns()
         learnt = _build_in_fork(project, build, settled)
         if builds_once:

@@ -91,7 +91,6 @@ def test_a_wrong_rule_is_refused_at_its_line(project, rules, line, phrase):
         ("--param=//pkg:blurr:gain=1", "--param: no target is named //pkg:blurr"),
         ("--param=//pkg:blur:gain=1", "only a GeneratorLibrary has params"),
         ("--step-timeout=0", "takes a number of seconds above 0"),
-        ("--cache-dir=s3://bucket", "takes a folder, not a URL"),
         ("--param=gain=1", "write --param=//package:name:param=value"),
     ],
 )

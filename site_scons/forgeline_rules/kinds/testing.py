@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from forgeline.contract import reads, tools
+from forgeline.contract.compiler_digest import compiler_folder
 from forgeline.contract.data import DATA_VARIABLE
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.jobs import CommandJob, Result
@@ -22,7 +23,6 @@ from forgeline_rules.engine.steps import Setting, Step
 from forgeline_rules.kinds.cc import PROGRAM_ATTRIBUTES, analyse_program
 from forgeline_rules.kinds.expansion import expand
 from forgeline_rules.model import Kind, Provided
-from forgeline_rules.toolset import compiler_folder
 
 _TIMEOUT = 600.0
 _PYTHON_MAIN = os.path.join(os.path.dirname(__file__), "python_test_main.py")
