@@ -138,6 +138,7 @@ class Kernel:
     oldest_arch: int = OLDEST_GPU  # Code for HOPPER runs on nothing newer either.
     skipped_arch: int = 0  # One on which the host launches another kernel instead.
     resident_blocks: int = 0  # How many must fit on a multiprocessor at once, which limits its registers.
+    is_final: bool = False  # A front end wrote it as the passes would leave it, so they leave it alone.
 
     @property
     def is_outside(self) -> bool:
@@ -153,6 +154,7 @@ class Module:
 
     On a CPU, an access is aligned to one element. In a kernel, one whose index is a ramp of stride 1 is aligned to
     its whole size, which is a power of two of at most 16 bytes; the passes give all others as gathers and scatters.
+    Under a scalar mask, that holds only where the mask is set.
     """
 
     name: str

@@ -40,7 +40,7 @@ def _on_host(change: Callable[[Block], Block]) -> Pass:
 
 def _everywhere(change: Callable[[Block], Block]) -> Pass:
     def run(module: Module) -> Module:
-        kernels = tuple(dataclasses.replace(kernel, body=change(kernel.body)) for kernel in module.kernels)
+        kernels = tuple(k if k.is_final else dataclasses.replace(k, body=change(k.body)) for k in module.kernels)
         return dataclasses.replace(module, body=change(module.body), kernels=kernels)
 
     return run

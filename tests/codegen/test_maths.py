@@ -55,6 +55,7 @@ FUNCTIONS = {
     "tanh": (np.tanh, [(-12, 12)], 2),
     "erf": (np.vectorize(math.erf), [(-5, 5)], 3),
     "fast_exp": (np.exp, [(-10, 10)], 16),
+    "fast_exp2": (np.exp2, [(-126, 127)], 3),
     "fast_log": (np.log, [(1e-30, 1e30)], 32),
 }
 

@@ -14,9 +14,9 @@ from forgeline.codegen.emit.function import Function
 from forgeline.codegen.emit.memory import from_stored
 from forgeline.codegen.emit.program import Program, host_address
 from forgeline.codegen.llvm.syntax import Value, global_name, i32, stored_type_name
-from forgeline.ir.expr import Expr, Op
+from forgeline.ir.expr import Expr, Op, load
 from forgeline.ir.module import Kernel
-from forgeline.ir.stmt import Barrier, Instruction, Store
+from forgeline.ir.stmt import Barrier, If, Instruction, Store
 from forgeline.ir.types import Type
 
 _VALUES, _SELF = Value("ptr", "%values"), Value("ptr", "%self")
@@ -47,7 +47,23 @@ def _load(fn: Function, expr: Expr) -> Value:
     return common.EXPRESSIONS[Op.LOAD](fn, expr)
 
 
+def _load_if(fn: Function, expr: Expr) -> Value:
+    mask, *indices = expr.args
+    if mask.type.lanes > 1:
+        return common.EXPRESSIONS[Op.LOAD_IF](fn, expr)
+    before, taken, joined = fn.current, fn.label("taken"), fn.label("joined")
+    fn.branch(fn.value(mask), taken, joined)
+    fn.start(taken)
+    with fn.scope():
+        value, last = _load(fn, load(expr.data, expr.type, *indices)), fn.current
+    fn.fall_into(joined)
+    return fn.phi((value, last), (Value(value.type, "zeroinitializer"), before))
+
+
 def _store(fn: Function, stmt: Store) -> None:
+    if stmt.mask is not None and stmt.mask.type.lanes == 1:
+        common.STATEMENTS[If](fn, If(stmt.mask, (dataclasses.replace(stmt, mask=None),)))
+        return
     if stmt.mask is None:
         _check_alignment(fn, stmt.buffer, stmt.value.type, stmt.indices)
     common.STATEMENTS[Store](fn, stmt)
@@ -56,7 +72,7 @@ def _store(fn: Function, stmt: Store) -> None:
 _UNCHECKED = kernels.kernel_dialect(_barrier, _shuffle_word)
 _DIALECT = dataclasses.replace(
     _UNCHECKED,
-    expressions={**_UNCHECKED.expressions, Op.LOAD: _load},
+    expressions={**_UNCHECKED.expressions, Op.LOAD: _load, Op.LOAD_IF: _load_if},
     statements={**_UNCHECKED.statements, Store: _store, Instruction: partial(emulate_instruction, _SELF)},
 )
 

@@ -7,6 +7,7 @@ import re
 from functools import partial
 
 from forgeline.codegen.cuda import kernel as kernels
+from forgeline.codegen.cuda import predicated
 from forgeline.codegen.cuda.instructions import emit_instruction
 from forgeline.codegen.cuda.toolkit import device_library
 from forgeline.codegen.emit.calls import DEVICE_LIBRARY_PREFIX
@@ -17,11 +18,11 @@ from forgeline.codegen.llvm.backend import Optimized
 from forgeline.codegen.llvm.syntax import Value, global_name, i32, stored_type_name
 from forgeline.codegen.machine import gpu_machine
 from forgeline.contract.target import OLDEST_GPU
+from forgeline.ir.expr import Op
 from forgeline.ir.instructions import AMPERE, HOPPER
 from forgeline.ir.module import Kernel, Module
-from forgeline.ir.stmt import Barrier, Instruction
+from forgeline.ir.stmt import Barrier, Instruction, Store
 
-_GLOBAL_POINTER = "ptr addrspace(1)"
 _SHARED = Value("ptr addrspace(3)", "@shared_memory")
 _TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
 _AXES = "xyz"
@@ -66,7 +67,12 @@ def _resolve(kernel: Kernel, fn: Function, name: str) -> Value | None:
 
 def start_function(program: Program, kernel: Kernel) -> tuple[Function, list[Value]]:
     """A function for the GPU, and the parameters that the kernel's scalars are bound to."""
-    fn = Function(program, _DIALECT, partial(_resolve, kernel))
+    dialect = dataclasses.replace(
+        _DIALECT,
+        expressions={**_DIALECT.expressions, Op.LOAD_IF: partial(predicated.load_if, kernel)},
+        statements={**_DIALECT.statements, Store: predicated.store},
+    )
+    fn = Function(program, dialect, partial(_resolve, kernel))
     parameters = []
     for scalar in kernel.scalars:
         parameters.append(Value(stored_type_name(scalar.type), fn.name()))
@@ -82,8 +88,8 @@ def _define_kernel(program: Program, kernel: Kernel, name: str) -> None:
     for buffer in kernel.buffers:
         # A parameter that is both lets loads go through the read-only cache.
         qualities = ["noalias"] * (len(program.aliases(buffer.name)) == 1) + ["readonly"] * (not buffer.is_written)
-        parameters.append(Value(" ".join([_GLOBAL_POINTER, *qualities]), fn.name()))
-        fn.bind(host_address(buffer.name), Value(_GLOBAL_POINTER, parameters[-1].text))
+        parameters.append(Value(" ".join([predicated.GLOBAL_POINTER, *qualities]), fn.name()))
+        fn.bind(host_address(buffer.name), Value(predicated.GLOBAL_POINTER, parameters[-1].text))
     if kernels.can_fault(kernel, program.module.target):
         parameters.append(Value("ptr", fn.name()))
         fn.bind(kernels.FAULT_FLAG, parameters[-1])

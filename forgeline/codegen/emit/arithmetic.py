@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from forgeline.codegen.emit.function import ExprTable, Function, OperandTable
-from forgeline.codegen.expand.terms import FROM_HALF, RARELY, SIGNED_QUOTIENT, TO_HALF, UNSIGNED_QUOTIENT
+from forgeline.codegen.expand.terms import FROM_HALF, RARELY, SIGNED_QUOTIENT, TO_BFLOAT, TO_HALF, UNSIGNED_QUOTIENT
 from forgeline.codegen.llvm.syntax import Value, literal, type_name, vector_of
 from forgeline.ir.expr import STRICT, Expr, Op, constant_of
 
@@ -78,7 +78,8 @@ def _from_half(fn: Function, expr: Expr) -> Value:
 
 
 def _to_half(fn: Function, expr: Expr) -> Value:
-    half = fn.convert("fptrunc", fn.value(expr.args[0]), vector_of("half", expr.type.lanes))
+    element = "bfloat" if expr.data == TO_BFLOAT else "half"
+    half = fn.convert("fptrunc", fn.value(expr.args[0]), vector_of(element, expr.type.lanes))
     return fn.convert("bitcast", half, type_name(expr.type))
 
 
@@ -114,6 +115,7 @@ EXPRESSIONS: ExprTable = {
     SIGNED_QUOTIENT: lambda fn, expr: _binary(fn, "sdiv", expr),
     FROM_HALF: _from_half,
     TO_HALF: _to_half,
+    TO_BFLOAT: _to_half,
     RARELY: _rarely,
 }
 OPERANDS: OperandTable = {RARELY: lambda _, expr: expr.args[:1]}

@@ -79,6 +79,12 @@ def fast_exp(x: Expr, machine: Machine) -> Expr:
     return times(polynomial_by_pairs(multiply_add(whole, -LN2, x, machine), _FAST_EXP, machine), _power_of_two(whole))
 
 
+def exp2(x: Expr, machine: Machine) -> Expr:
+    x = _clamp_keeping_nan(x, -127.0, 128.0)
+    whole = apply("floor", x)
+    return times(polynomial(minus(x, whole), _EXP2, machine), _power_of_two(whole))
+
+
 def _split_log(x: Expr, coefficients: Sequence[float], machine: Machine) -> tuple[Expr, Expr]:
     """For a positive normal number m 2^e with m near 1: e, and log(m)."""
     shifted = as_unsigned(x) - _ROOT_HALF_BITS

@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
-from forgeline.codegen.expand.terms import FROM_HALF, TO_HALF, apply, as_unsigned, exact, shift_left, shift_right
+from forgeline.codegen.expand.terms import (
+    FROM_HALF,
+    TO_BFLOAT,
+    TO_HALF,
+    apply,
+    as_unsigned,
+    exact,
+    shift_left,
+    shift_right,
+)
 from forgeline.codegen.machine import Machine
 from forgeline.ir.expr import COMPARISONS, Expr, Op, bitcast, cast, const, intrinsic, le, lt, ne, node, select
+from forgeline.ir.instructions import AMPERE
 from forgeline.ir.types import FLOAT32, FLOAT64, UINT16, UINT32, Type
 
 _COMPUTING = COMPARISONS | {
@@ -56,6 +66,8 @@ def _narrow(value: Expr, to: Type, machine: Machine) -> Expr:
     bits = as_unsigned(value)
     magnitude = bits & 0x7FFFFFFF
     is_nan = lt(_INFINITY, magnitude)
+    if to.kind == "bfloat" and machine.gpu_arch >= AMPERE:
+        return intrinsic(TO_BFLOAT, UINT16.with_lanes(to.lanes), value)
     if to.kind == "bfloat":
         return cast(UINT16, select(is_nan, shift_right(bits, 16) | 0x40, _drop_bits(bits, 16)))
     if machine.converts_halves:

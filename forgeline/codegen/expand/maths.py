@@ -22,6 +22,7 @@ _SERIES: dict[str, Callable[..., Expr]] = {
     "atan": trigonometry.atan,
     "atan2": trigonometry.atan2,
     "fast_exp": exponential.fast_exp,
+    "fast_exp2": exponential.exp2,
     "fast_log": exponential.fast_log,
     "fast_pow": exponential.fast_power,
     "fast_sin": trigonometry.fast_sin,
@@ -36,6 +37,7 @@ def _on_gpu(name: str, x: Expr) -> Expr:
 
 _GPU_ESTIMATES: dict[str, Callable[[Expr], Expr]] = {
     "fast_exp": lambda x: _on_gpu("ex2", times(x, exponential.LOG2_E)),
+    "fast_exp2": lambda x: _on_gpu("ex2", x),
     "fast_log": lambda x: times(_on_gpu("lg2", x), exponential.LN2),
     "fast_inverse": lambda x: _on_gpu("rcp", x),
     "fast_inverse_sqrt": lambda x: _on_gpu("rsqrt", x),
@@ -57,6 +59,8 @@ def _estimate(expr: Expr, machine: Machine) -> Expr | None:
 def _function(expr: Expr, machine: Machine) -> Expr:
     if expr.type.bits == 32 and expr.data in _SERIES:
         return _estimate(expr, machine) or _SERIES[expr.data](*expr.args, machine)
+    if expr.data == "fast_exp2":
+        return apply("exp", times(expr.args[0], exponential.LN2))
     name = expr.data.removeprefix("fast_") + ("f" if expr.type.bits == 32 else "")
     return apply(LIBRARY_CALL + name, *expr.args)
 

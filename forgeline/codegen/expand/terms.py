@@ -16,6 +16,7 @@ UNSIGNED_QUOTIENT = ".udiv"  # The divisor is not 0.
 SIGNED_QUOTIENT = ".sdiv"  # Rounds toward zero. The divisor is neither 0 nor -1.
 FROM_HALF = ".from_half"  # By the machine's instructions.
 TO_HALF = ".to_half"
+TO_BFLOAT = ".to_bfloat"
 LIBRARY_CALL = ".library:"  # Followed by the name of a C function, to be called for each lane.
 RARELY = ".rarely"  # (condition, unusual, usual): evaluates only the one that the scalar condition picks.
 

@@ -108,6 +108,7 @@ _OPERATIONS: dict[Op | str, LaneFunction] = {
     **dict.fromkeys(("pow", "fast_pow"), _ieee(np.power)),
     "round": _ieee(np.rint),
     "erf": math.erf,
+    "fast_exp2": _ieee(np.exp2),
     "fast_inverse": lambda x: _divide(1.0, x),
     "fast_inverse_sqrt": lambda x: _divide(1.0, _sqrt(x)),
     "fma": _fused,

@@ -31,6 +31,8 @@ def align_accesses(module: Module) -> Module:
     outside = [argument.name for argument in module.signature.arguments] + [each.name for each in module.constants]
 
     def aligned(kernel: Kernel) -> Kernel:
+        if kernel.is_final:
+            return kernel
         body = map_stmts(kernel.body, lambda stmt: spliced(stmt.body) if isinstance(stmt, Stage) else stmt)
         private = [stmt.name for stmt in walk(body) if isinstance(stmt, Allocate) and stmt.memory is Memory.STACK]
         return dataclasses.replace(kernel, body=_Aligner(dict.fromkeys(outside + private, 1)).block(body))

@@ -6,6 +6,7 @@ import dataclasses
 import re
 
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.target import Target
 from forgeline.ir.expr import IMPURE, ONE, Expr, Op, cast, node
 from forgeline.ir.module import Kernel, KernelBuffer, Module
 from forgeline.ir.stmt import (
@@ -38,6 +39,11 @@ from forgeline.lower.simplify import loop_label, simplify_block
 MOST_THREADS = 1024
 _SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227}  # For one block, by architecture.
 _USUAL_SHARED_KIB = 99
+
+
+def most_shared_bytes(target: Target) -> tuple[int, int]:
+    """For one block on all of the target's GPUs, and the architecture that sets the limit."""
+    return min((_SHARED_KIB.get(arch, _USUAL_SHARED_KIB) << 10, arch) for arch in target.cuda_archs)
 
 
 def extract_kernels(module: Module) -> Module:
@@ -114,11 +120,11 @@ class _Extractor(ScopedRewriter):
                 "Use a smaller tile, or give each thread several points.",
                 loop.site,
             )
-        limit, arch = min((_SHARED_KIB.get(arch, _USUAL_SHARED_KIB), arch) for arch in self._module.target.cuda_archs)
-        if shared_bytes.op is Op.CONST and shared_bytes.data > limit << 10:
+        limit, arch = most_shared_bytes(self._module.target)
+        if shared_bytes.op is Op.CONST and shared_bytes.data > limit:
             raise ForgelineError(
                 f"a block of {loop_label(loop)} needs {shared_bytes.data:,} bytes of shared memory, and the limit on "
-                f"sm_{arch} is {limit << 10:,}. Use a smaller tile, or store a Func in MemoryType.Heap.",
+                f"sm_{arch} is {limit:,}. Use a smaller tile, or store a Func in MemoryType.Heap.",
                 loop.site,
             )
 

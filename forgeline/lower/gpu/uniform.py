@@ -32,6 +32,8 @@ def hoist_uniform_values(module: Module) -> Module:
 
 def _hoisted(kernel: Kernel) -> tuple[Kernel, list[Expr]]:
     """The new kernel, and what each of its scalars is in terms of the old ones."""
+    if kernel.is_final:
+        return kernel, list(kernel.scalars)
     given = {scalar.data for scalar in kernel.scalars}
 
     def is_uniform(expr: Expr) -> bool:
