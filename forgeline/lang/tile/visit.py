@@ -72,10 +72,18 @@ def own_exprs(operation: p.Operation) -> list[Expr]:
 
 def map_exprs(part: Part, change: Callable[[Expr], Expr]) -> Part:
     """Change every expression in any part of a program, those of its axes and arrays too."""
+    return _map_parts(part, Expr, change)
+
+
+def map_axes(part: Part, change: Callable[[p.Axis], p.Axis]) -> Part:
+    return _map_parts(part, p.Axis, change)
+
+
+def _map_parts(part: Part, kind: type, change: Callable[[Any], Any]) -> Part:
     done: dict[int, Any] = {}
 
     def mapped(item: Any) -> Any:
-        if isinstance(item, Expr):
+        if isinstance(item, kind):
             return change(item)
         if type(item) is tuple:
             return tuple([mapped(member) for member in item])

@@ -101,18 +101,26 @@ class Layout(NamedTuple):
         return self.mapped(lambda bit: bit if bit[0] in names else None)
 
 
-def blocked(axes: Sequence[Axis], run: int, warps: int, last_warps: Sequence[Bit | None] = ()) -> Layout:
+def blocked(
+    axes: Sequence[Axis], run: int, warps: int, last_warps: Sequence[Bit | None] = (), joined: Collection[str] = ()
+) -> Layout:
     """A layout that suits memory in which the axes follow each other in this order, innermost first.
 
     A thread holds up to `run` neighbours, and then lanes, warps and further registers take the next bits in turn.
-    `last_warps` fixes what the last bits of the warp's number supply.
+    `last_warps` fixes what the last bits of the warp's number supply. The others keep off the `joined` axes if they
+    can, since a reduction between warps needs a barrier.
     """
     bits = [bit for bit in bits_of(*axes) if bit not in last_warps]
-    free = LANE_BITS + log2(warps) - len(last_warps)
-    together = min(log2(run), sum(bit[0] == axes[0].name for bit in bits), max(len(bits) - free, 0))
-    spread = bits[together : together + free]
-    threads = (*spread, *[None] * (free - len(spread)), *last_warps)
-    return Layout((*bits[:together], *bits[together + free :]), threads[:LANE_BITS], threads[LANE_BITS:])
+    free = log2(warps) - len(last_warps)
+    together = min(log2(run), sum(bit[0] == axes[0].name for bit in bits), max(len(bits) - LANE_BITS - free, 0))
+    lanes, rest = bits[together : together + LANE_BITS], bits[together + LANE_BITS :]
+    in_warps = sorted(rest, key=lambda bit: bit[0] in joined)[:free]
+    registers = (*bits[:together], *(bit for bit in rest if bit not in in_warps))
+    return Layout(registers, _padded(lanes, LANE_BITS), (*_padded(in_warps, free), *last_warps))
+
+
+def _padded(bits: Sequence[Bit], count: int) -> tuple[Bit | None, ...]:
+    return (*bits, *[None] * (count - len(bits)))
 
 
 class Fragment(NamedTuple):

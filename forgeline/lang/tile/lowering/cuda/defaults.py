@@ -1,0 +1,113 @@
+"""Configs that are likely to be fast on a GPU, from the shapes of a program's tiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from forgeline.contract.target import Target
+from forgeline.ir.expr import Op
+from forgeline.lang.tile import program as p
+from forgeline.lang.tile import visit
+
+# The elements of a tile, how many of them lie along a row, and the warps.
+_STREAMING = ((2048, 256, 4), (4096, 1024, 4), (1024, 128, 4), (8192, 512, 8), (16384, 4096, 16), (512, 64, 2))
+# The rows of a tile that has a `:` axis of unknown length, and the most warps.
+_WHOLE_ROWS = ((1, 32), (1, 16), (1, 8), (4, 32), (4, 4), (16, 8))
+# The rows, columns and depth of a product, and the warps.
+_PRODUCTS = ((64, 128, 16, 4), (128, 128, 16, 8), (64, 64, 16, 4), (64, 64, 32, 8), (32, 32, 32, 4))
+_COLUMNS = 32  # Beside a `:` axis that is not the innermost.
+_SPAN = 1 << 15  # Of a tile that only bounds inner loops.
+
+
+class Blocks:
+    """Block sizes as they are being chosen: each starts as small as it may be, and is doubled."""
+
+    def __init__(self, program: p.Program) -> None:
+        self._declared = program.block_sizes
+        self._numbers = {p.block_variable(number): number for number in range(len(program.block_sizes))}
+        self.sizes = [each.given or each.low for each in program.block_sizes]
+        self.operations = list(visit.walk(program.body))
+        stored = [each.shape for each in self.operations if isinstance(each, p.Store)]
+        self.shapes = list(dict.fromkeys([*(each.shape for each in visit.values(program.body).values()), *stored]))
+
+    def of(self, axes: Iterable[p.Axis | None]) -> list[int]:
+        """The numbers of the block sizes that these axes have."""
+        return list(dict.fromkeys(self._numbers[axis.size] for axis in axes if axis and axis.size in self._numbers))
+
+    def size(self, axis: p.Axis) -> int | None:
+        if axis.size.op is Op.CONST:
+            return int(axis.size.data)
+        return self.sizes[self._numbers[axis.size]] if axis.size in self._numbers else None
+
+    def grow(self, numbers: Sequence[int], most: int, budget: float = math.inf) -> None:
+        """In turn, up to `most` each, while no tile that has them is over the budget."""
+        while any([self._double(number, most, budget) for number in numbers]):  # noqa: C419
+            pass
+
+    def _double(self, number: int, most: int, budget: float) -> bool:
+        declared, size = self._declared[number], self.sizes[number]
+        if declared.given or size >= min(most, declared.high or most, declared.extent or most):
+            return False
+        self.sizes[number] *= 2
+        tiles = [shape for shape in self.shapes if number in self.of(shape)]
+        if any(math.prod(self.size(axis) or budget for axis in shape) > budget for shape in tiles):
+            self.sizes[number] = size
+        return self.sizes[number] != size
+
+    def finished(self) -> list[int]:
+        in_shapes = self.of(axis for shape in self.shapes for axis in shape)
+        self.grow([number for number in range(len(self.sizes)) if number not in in_shapes], _SPAN)
+        return self.sizes
+
+
+def suggested_configs(program: p.Program, target: Target) -> list[dict[str, Any]]:
+    blocks = Blocks(program)
+    if any(isinstance(each, p.Dot) for each in blocks.operations):
+        configs = [_for_products(Blocks(program), *each) for each in _PRODUCTS]
+    elif any(blocks.size(axis) is None for shape in blocks.shapes for axis in shape):
+        configs = [_for_whole_rows(Blocks(program), *each) for each in _WHOLE_ROWS]
+    else:
+        configs = [_for_streaming(Blocks(program), *each) for each in _STREAMING]
+    return [config for place, config in enumerate(configs) if config not in configs[:place]]
+
+
+def grow_streaming(blocks: Blocks, budget: int, row: int, settled: Sequence[int] = ()) -> None:
+    """Along rows first, then along what a block walks, and last along what would otherwise give more blocks."""
+    accesses = [each for each in blocks.operations if isinstance(each, p.Load | p.Store) and each.indices]
+    inner = blocks.of(each.indices[-1].axis for each in accesses)
+    inner = [number for number in inner if all(number not in blocks.of(shape[:-1]) for shape in blocks.shapes)] or inner
+    loops = [each for each in blocks.operations if isinstance(each, p.Loop) and not each.is_parallel]
+    walked = blocks.of(span.axis for each in loops for span in each.ranges)
+    rest = blocks.of(axis for shape in blocks.shapes for axis in reversed(shape))
+    for numbers, most in ((inner, row), (walked, budget), (rest, budget)):
+        blocks.grow([number for number in numbers if number in rest and number not in settled], most, budget)
+
+
+def _for_streaming(blocks: Blocks, budget: int, row: int, warps: int) -> dict[str, Any]:
+    grow_streaming(blocks, budget, row)
+    largest = max((math.prod(blocks.size(axis) or 1 for axis in shape) for shape in blocks.shapes), default=1)
+    while warps < 32 and largest > warps * 32 * 32:  # A `:` of constant length.
+        warps *= 2
+    return {"block_sizes": blocks.finished(), "num_warps": warps}
+
+
+def _for_whole_rows(blocks: Blocks, rows: int, warps: int) -> dict[str, Any]:
+    long = [shape for shape in blocks.shapes if any(blocks.size(axis) is None for axis in shape)]
+    blocks.grow(blocks.of(shape[-1] for shape in long), _COLUMNS)
+    blocks.grow(blocks.of(shape[0] for shape in long)[:1], rows)
+    grow_streaming(blocks, *_STREAMING[0][:2])
+    return {"block_sizes": blocks.finished(), "num_warps": warps}
+
+
+def _for_products(blocks: Blocks, rows: int, columns: int, depth: int, warps: int) -> dict[str, Any]:
+    products = [each for each in blocks.operations if isinstance(each, p.Dot)]
+    if len(products) > 1:
+        rows, columns = min(rows, 64), min(columns, 32)
+    for product in products:
+        for axis, most in zip((*product.result.shape[-2:], product.axis), (rows, columns, depth), strict=True):
+            blocks.grow(blocks.of([axis]), most)
+    settled = blocks.of(axis for each in products for axis in (*each.result.shape, each.axis))
+    grow_streaming(blocks, *_STREAMING[0][:2], settled)
+    return {"block_sizes": blocks.finished(), "num_warps": warps}

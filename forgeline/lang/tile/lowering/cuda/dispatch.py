@@ -1,0 +1,62 @@
+"""Make several kernels of each parallel loop, and the host code that launches the best one that the arguments allow.
+
+if rows are dense and aligned, and n <= 32768:  launch softmax_0_wide
+elif rows are dense and aligned:                launch softmax_0_wide_long
+elif n <= 16384:                                launch softmax_0
+else:                                           launch softmax_0_long
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from forgeline.contract.target import Target
+from forgeline.ir import stmt as s
+from forgeline.ir.expr import TRUE
+from forgeline.ir.module import Kernel, Module
+from forgeline.lang.tile import program as p
+from forgeline.lang.tile.lowering.cuda.defaults import suggested_configs
+from forgeline.lang.tile.lowering.cuda.kernel import Choice, build
+from forgeline.lang.tile.lowering.cuda.maths import with_quick_maths
+from forgeline.lang.tile.lowering.cuda.rows import Way, ways
+from forgeline.lang.tile.lowering.cuda.thread import both
+from forgeline.lang.tile.lowering.cuda.variant import Variant
+from forgeline.lang.tile.lowering.grid import Grid
+from forgeline.lang.tile.lowering.host import element_count, lower_host
+
+
+def lower_program(program: p.Program, name: str, target: Target) -> Module:
+    warps = program.num_warps or suggested_configs(program, target)[0]["num_warps"]
+    kernels: list[Kernel] = []
+    numbers = itertools.count()
+
+    def parallel(loop: p.Loop) -> s.Block:
+        quick = with_quick_maths(loop, target)
+        general = Variant(f"loop{next(numbers)}", quick, program.signature, target, warps, False, program.num_stages)
+        chain: s.Block = ()
+        for way, choice in reversed(list(_choices(general))):
+            kernels.append(choice.kernel)
+            launch = (*map(_allocation, way.scratch), choice.launch)
+            condition = both((*way.conditions, *choice.conditions))
+            chain = launch if condition is TRUE else (s.If(condition, launch, chain),)
+        return Grid(loop).opening + chain
+
+    body = lower_host(program, parallel)
+    return Module(name, target, program.signature, body, kernels=tuple(kernels), is_flat=True)
+
+
+def _choices(general: Variant) -> Iterator[tuple[Way, Choice]]:
+    """Best first. The last has no conditions."""
+    for is_wide in (True, False):
+        for way in ways(general._replace(name=general.name + "_wide" * is_wide), is_wide=is_wide):
+            choice = build(way.variant)
+            yield way, choice
+            if not way.conditions and not choice.conditions:
+                return
+
+
+def _allocation(operation: p.Operation) -> s.Allocate:
+    assert isinstance(operation, p.Allocate)
+    array = operation.array
+    return s.Allocate(array.name, array.type, element_count(array.shape), site=operation.site)

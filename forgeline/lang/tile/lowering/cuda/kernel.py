@@ -1,0 +1,113 @@
+"""From a variant to a kernel and its launch."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from forgeline.contract.errors import ForgelineError
+from forgeline.ir import stmt as s
+from forgeline.ir.expr import ONE, Expr, Op, binary, cast, const, lt, maximum, node, var
+from forgeline.ir.instructions import AMPERE
+from forgeline.ir.module import Kernel, KernelBuffer
+from forgeline.ir.types import INT32, UINT32
+from forgeline.ir.visit import all_exprs, find, free_names, map_exprs, rewrite
+from forgeline.lang.tile import program as p
+from forgeline.lang.tile import visit
+from forgeline.lang.tile.lowering.cuda.alignment import Access, elements
+from forgeline.lang.tile.lowering.cuda.layout import LANE_BITS, WARP_SIZE
+from forgeline.lang.tile.lowering.cuda.thread import THREAD
+from forgeline.lang.tile.lowering.cuda.variant import Variant
+from forgeline.lang.tile.lowering.cuda.writer import Writer
+from forgeline.lang.tile.lowering.grid import Grid
+from forgeline.lower.gpu.kernels import most_shared_bytes
+
+TURN = var(".turn")
+_THREAD_ID, _BLOCK_ID = (node(Op.GPU_ID, INT32, (), (kind, 0)) for kind in ("thread", "block"))
+_TURNS_TOGETHER = 4  # Blocks of one warp would leave a multiprocessor half empty.
+_THREAD_REGISTERS, _BLOCK_REGISTERS = 255, 64 << 10
+
+
+class Choice(NamedTuple):
+    """A kernel, and when the host may launch it."""
+
+    conditions: tuple[Expr, ...]
+    kernel: Kernel
+    launch: s.Launch
+
+
+def build(variant: Variant) -> Choice:
+    writer, grid = Writer(variant), Grid(variant.loop)
+    write_turn(writer)
+    body, warps = tuple(writer.thread.statements), _launched_warps(variant)
+    if variant.warps > 1 or writer.thread.has_barriers:
+        body = (s.Let(THREAD.data, _THREAD_ID), s.Let(TURN.data, _BLOCK_ID), *body)
+        return finish(writer, body, grid.turns, warps * WARP_SIZE, variant.warps * WARP_SIZE)
+    turn = _BLOCK_ID * _TURNS_TOGETHER + binary(Op.SHR, _THREAD_ID, LANE_BITS)
+    body = (s.Let(THREAD.data, _THREAD_ID & (WARP_SIZE - 1)), s.Let(TURN.data, turn), s.If(lt(TURN, grid.turns), body))
+    threads = _TURNS_TOGETHER * WARP_SIZE
+    return finish(writer, body, (grid.turns - 1) // _TURNS_TOGETHER + 1, const(threads), threads)
+
+
+def write_turn(writer: Writer) -> None:
+    """Add the work of the turn whose number is `TURN`."""
+    loop = writer.variant.loop
+    _check_registers(writer)
+    writer.thread.add(*map_exprs(Grid(loop).enter(TURN), lambda expr: rewrite(expr, _unsigned_division)))
+    writer.note_whole_tiles(loop)
+    writer.body(loop.body)
+
+
+def _unsigned_division(expr: Expr) -> Expr:
+    """No number in a grid is negative."""
+    if expr.op not in (Op.DIV, Op.MOD) or not expr.args[0].free & {TURN.data}:
+        return expr
+    return cast(INT32, binary(expr.op, *(cast(UINT32, arg) for arg in expr.args)))
+
+
+def _launched_warps(variant: Variant) -> Expr:
+    if variant.elastic is None or not variant.elastic_bits:
+        return const(variant.warps)
+    share = elements((variant.elastic,)) >> variant.elastic_bits
+    return maximum((variant.elastic.length - 1) // share + 1, 1) * (variant.warps >> variant.elastic_bits)
+
+
+def finish(writer: Writer, body: s.Block, blocks: Expr, threads: Expr, most_threads: int) -> Choice:
+    """`body` binds `THREAD` and `TURN`."""
+    variant = writer.variant
+    allocations, shared_bytes = writer.thread.shared_memory()
+    limit, arch = most_shared_bytes(variant.target)
+    if shared_bytes > limit:
+        raise ForgelineError(
+            f"a tile of this loop needs {shared_bytes:,} bytes of shared memory, and the limit on sm_{arch} is "
+            f"{limit:,}. Use smaller block_sizes, or fewer num_stages.",
+            variant.loop.site,
+        )
+    outer = free_names(body)
+    variables = {each.data: each for each in find(all_exprs(body), Op.VAR) if each.data in outer}
+    scalars = tuple(variables[name] for name in sorted(variables))
+    accesses = [each for each in visit.walk(variant.loop.body) if isinstance(each, Access)]
+    written = {each.array.name for each in accesses if isinstance(each, p.Store)}
+    types = {each.array.name: each.array.type for each in accesses}
+    buffers = tuple(KernelBuffer(name, type_, name in written) for name, type_ in types.items())
+    oldest = min(variant.target.cubin_archs[0], AMPERE)
+    kernel = Kernel(
+        variant.name, scalars, buffers, allocations + body, (most_threads, 1, 1), oldest_arch=oldest, is_final=True
+    )
+    launch = s.Launch(variant.name, (blocks, ONE, ONE), (threads, ONE, ONE), const(shared_bytes), scalars, tuple(types))
+    return Choice(tuple(dict.fromkeys(writer.alignment.conditions)), kernel, launch)
+
+
+def _check_registers(writer: Writer) -> None:
+    warps, assignment = writer.variant.warps, writer.assignment
+    limit = min(_THREAD_REGISTERS, _BLOCK_REGISTERS // (warps * WARP_SIZE))
+    for name, layouts in assignment.wanted.items():
+        value = assignment.values[name]
+        registers = max(layout.size for layout in (*layouts, *assignment.computed_in(value))) * value.type.bytes // 4
+        if registers > limit:
+            sizes = "×".join(str(axis.size.data) for axis in value.shape)
+            raise ForgelineError(
+                f"a {sizes} tile of {value.type} takes {registers:,} registers in each thread of {warps} "
+                f"warp{'s' * (warps > 1)}, and CUDA's limit is {limit}. Use smaller block_sizes or reduction_loops"
+                f"{', or more num_warps' * (limit == _THREAD_REGISTERS)}.",
+                writer.variant.loop.site,
+            )
