@@ -106,6 +106,8 @@ class _Planner:
         factor = self._factor(step)
         tail = self._tail(step, old, factor)
         count = self.simplify((old.extent + factor - 1) // factor)
+        if tail is Tail.GUARD_WITH_IF and count.op is not Op.CONST and self.simplify.proves_at_most(old.extent, factor):
+            count = ONE  # The guard also covers an empty range, and without a loop, indices can become constants.
         shifted_by = factor if tail is Tail.SHIFT_INWARDS else old.shifted_by
         covered = old.step * (constant_of(factor) or 1)
         if covered > _LARGEST_TILE:

@@ -17,7 +17,7 @@ from forgeline.arith.simplify import Simplifier
 from forgeline.contract.errors import ForgelineError
 from forgeline.ir.expr import FALSE, TRUE, Expr, Op, clamp, le, likely, lt, maximum, minimum, promise, var
 from forgeline.ir.stmt import Assert, Block, Fault, For, If, Let, Partition, Stage, Stmt
-from forgeline.ir.visit import rewrite
+from forgeline.ir.visit import find, rewrite
 from forgeline.lang.pipeline.lowering import extern, fusion, memoize, prefetch, tracing
 from forgeline.lang.pipeline.lowering.body import BodyBuilder, unplaced_error
 from forgeline.lang.pipeline.lowering.graph import Graph, Span
@@ -180,8 +180,19 @@ class NestBuilder:
         for production, index in members:
             stage = self._graph.stages[production.func.name][index]
             own = stage.definition.schedule if plans else schedule
-            plans.append(plan_loops(stage, own, production.regions[index], self._simplify))
+            region = production.regions[index]
+            if stage.definition.schedule.specializations:
+                region = {name: (self._pinned(low), self._pinned(high)) for name, (low, high) in region.items()}
+            plans.append(plan_loops(stage, own, region, self._simplify))
         return (*(check for plan in plans for check in plan.checks), *self._inside(plans, 0, {}))
+
+    def _pinned(self, bound: Expr) -> Expr:
+        """A bound that was named before a specialisation's condition was known, as a constant if it now is one."""
+        facts = self._simplify.facts
+        expanded = facts.expand(bound, 0)
+        ranges = (facts.range_of(each) for each in find(expanded, Op.VAR))
+        value = self._simplify(expanded) if all(low == high for low, high in ranges) else bound
+        return value if value.op is Op.CONST else bound
 
     def _inside(self, plans: list[Plan], depth: int, put_off: dict[int, list[Guard]]) -> Block:
         """The body of the loop at this depth. Stages that share it put their guards off until they part."""
