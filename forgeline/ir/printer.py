@@ -165,7 +165,8 @@ def _instruction(stmt: s.Instruction, texts: _Texts) -> str:
 
 
 def _tile_product(stmt: s.TileProduct, texts: _Texts) -> str:
-    return f"tile_product({_groups((stmt.result, stmt.left, stmt.right), texts)}, shape={stmt.shape})"
+    tiles, verb = _groups((stmt.result, stmt.left, stmt.right), texts), "set" if stmt.replaces else "add"
+    return f"{verb}_tile_product({tiles}, shape={tuple(stmt.shape)}, depth={texts[stmt.depth]})"
 
 
 _HEADINGS: dict[type[s.Stmt], Callable[[Any, _Texts], str]] = {

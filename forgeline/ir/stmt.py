@@ -327,16 +327,19 @@ class Instruction(Stmt):
 
 @dataclass(frozen=True, slots=True)
 class TileProduct(Stmt):
-    """`result += left @ right` on row-major tiles of m×n, m×k and k×n elements; the passes expand it.
+    """`result += left @ right` on row-major tiles of m×n, m×depth and depth×n elements; the passes expand it.
 
+    The result is held in registers meanwhile, so it should be small enough for them.
     Each tile is a flat LOAD of its first element, which gives its buffer and type, and the stride of its rows.
     """
 
     result: tuple[Expr, Expr]
     left: tuple[Expr, Expr]
     right: tuple[Expr, Expr]
-    shape: tuple[int, int, int]  # m, n, k
-    EXPRS = ("result", "left", "right")
+    shape: tuple[int, int]  # m, n
+    depth: Expr
+    replaces: bool = False  # Whether it is `=` and not `+=`.
+    EXPRS = ("result", "left", "right", "depth")
 
 
 def written_buffer(stmt: Stmt) -> str | None:

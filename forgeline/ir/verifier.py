@@ -222,7 +222,7 @@ def _instruction(stmt: s.Instruction, scope: _Scope) -> None:
 def _tile_product(stmt: s.TileProduct, _: _Scope) -> None:
     for first, stride in (stmt.result, stmt.left, stmt.right):
         _need(first.op is Op.LOAD and first.type.lanes == 1, "a tile is not given by a load of its first element")
-        _scalars(INT32, stride)
+        _scalars(INT32, stride, stmt.depth)
 
 
 _STATEMENTS: dict[type[s.Stmt], Callable[[Any, _Scope], object]] = {

@@ -55,7 +55,7 @@ PASSES: tuple[tuple[str, Pass], ...] = (
     ("partition loops", _on_host(partition_loops)),
     ("inline routines", inline_routines),
     ("flatten accesses", flatten_accesses),
-    ("expand tile products", _on_host(expand_tile_products)),
+    ("expand tile products", expand_tile_products),
     ("unroll", _on_host(functools.partial(simplify_block, unroll=True))),
     ("widen allocations", _on_host(widen_allocations)),
     ("free early", _on_host(free_early)),

@@ -105,7 +105,7 @@ def test_a_bounds_query_is_answered():
 
 def test_a_tile_product_is_a_matrix_product():
     tiles = [(at(name, e.const(start)), e.const(8)) for name, start in (("out", 1), ("a", 0), ("a", 32))]
-    out = run(s.TileProduct(*tiles, (2, 3, 4)), is_flat=True).reshape(8, 8)
+    out = run(s.TileProduct(*tiles, (2, 3), e.const(4)), is_flat=True).reshape(8, 8)
     a = np.arange(64).reshape(8, 8)
     np.testing.assert_array_equal(out[:2, 1:4], a[:2, :4] @ a[4:, :3])
 

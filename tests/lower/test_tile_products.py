@@ -17,7 +17,9 @@ def test_a_tile_product_means_the_same_before_and_after_the_passes():
         (load(name, type_, ZERO), const(stride))
         for name, type_, stride in (("c", INT32, 8), ("a", INT8, 5), ("b", INT8, 8))
     ]
-    module = Module("product", host_target(), Signature(arguments), (TileProduct(*tiles, (3, 8, 5)),), is_flat=True)
+    module = Module(
+        "product", host_target(), Signature(arguments), (TileProduct(*tiles, (3, 8), const(5)),), is_flat=True
+    )
     expanded = run_passes(module)
     assert not statements(expanded.body, TileProduct)
     a, b, start = pixels(3, 5, dtype=np.int8), pixels(5, 8, dtype=np.int8, seed=1), pixels(3, 8, seed=2)

@@ -105,20 +105,18 @@ class _Tile:
         return self.buffer.offset((self._start + row * self._stride + column,), is_flat=True)
 
     def read(self, row: int, column: int) -> Any:
-        value = self.buffer.read(self.offset(row, column))
-        if value is None:
-            raise UndefinedValueError(f"a tile of {self.buffer.name} holds an undefined value")
-        return value
+        return self.buffer.read(self.offset(row, column))
 
 
 def _tile_product(frame: Frame, stmt: s.TileProduct) -> None:
     result, left, right = (_Tile(frame, *tile) for tile in (stmt.result, stmt.left, stmt.right))
-    rows, columns, depth = stmt.shape
+    (rows, columns), (depth,) = stmt.shape, frame.defined(stmt.depth)
     wrap = result.buffer.type.wrap
     for row, column in itertools.product(range(rows), range(columns)):
-        total = result.read(row, column)
+        total = wrap(0) if stmt.replaces else result.read(row, column)
         for step in range(depth):
-            total = wrap(total + wrap(wrap(left.read(row, step)) * wrap(right.read(step, column))))
+            a, b = left.read(row, step), right.read(step, column)
+            total = None if None in (total, a, b) else wrap(total + wrap(wrap(a) * wrap(b)))
         result.buffer.write(result.offset(row, column), total)
 
 
