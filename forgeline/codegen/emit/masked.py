@@ -92,3 +92,61 @@ def store(builder: Builder, type_: Type, value: Value, first: Value, mask: Value
     else:
         body = whole_or_by_lane if offsets is None else by_lane
         call_outlined(builder, "store_if", "void", body, *arguments, memory="argmem: write")
+
+
+def _by_stride(
+    builder: Builder, stride: Value, dense: Callable[[], Value | None], apart: Callable[[], Value | None]
+) -> Value | None:
+    labels, joined = (builder.label("apart"), builder.label("dense")), builder.label("joined")
+    builder.branch(builder.pure("i1", f"icmp ne {stride}, 1"), *labels, is_rare=True)
+    incoming = []
+    for label, access in zip(labels, (apart, dense), strict=True):
+        builder.start(label)
+        with builder.conditional():
+            result = access()
+        incoming += [(result, builder.current)] if result else []
+        builder.jump(joined)
+    builder.start(joined)
+    return builder.phi(*incoming) if incoming else None
+
+
+def _strided_pointers(builder: Builder, type_: Type, first: Value, stride: Value) -> list[Value]:
+    pointers = [first]
+    while len(pointers) < type_.lanes:
+        pointers.append(builder.offset(pointers[-1], stored_type_name(type_.element), stride))
+    return pointers
+
+
+def load_strided(builder: Builder, type_: Type, first: Value, mask: Value, stride: Value) -> Value:
+    """For a stride that is known at run time, and is most likely 1. On a CPU only."""
+    stored, element = stored_type_name(type_), stored_type_name(type_.element)
+
+    def by_lane(inner: Builder, first: Value, mask: Value, stride: Value) -> Value:
+        pointers = _strided_pointers(inner, type_, first, stride)
+        with if_all_set(inner, mask):
+            inner.emit(f"ret {lanes.pack(inner, [inner.load(element, at) for at in pointers])}")
+        loaded = [_load_one(inner, type_, at, lanes.extract(inner, mask, lane)) for lane, at in enumerate(pointers)]
+        return lanes.pack(inner, loaded)
+
+    def apart() -> Value:
+        return call_outlined(builder, "load_strided", stored, by_lane, first, mask, stride, memory="argmem: read")
+
+    result = _by_stride(builder, stride, lambda: load(builder, type_, first, mask, None), apart)
+    assert result
+    return result
+
+
+def store_strided(builder: Builder, type_: Type, value: Value, first: Value, mask: Value, stride: Value) -> None:
+    def by_lane(inner: Builder, value: Value, first: Value, mask: Value, stride: Value) -> None:
+        pointers = _strided_pointers(inner, type_, first, stride)
+        with if_all_set(inner, mask):
+            for lane, at in enumerate(pointers):
+                inner.store(lanes.extract(inner, value, lane), at)
+            inner.emit("ret void")
+        for lane, at in enumerate(pointers):
+            _store_one(inner, lanes.extract(inner, value, lane), at, lanes.extract(inner, mask, lane))
+
+    def apart() -> None:
+        call_outlined(builder, "store_strided", "void", by_lane, value, first, mask, stride, memory="argmem: write")
+
+    _by_stride(builder, stride, lambda: store(builder, type_, value, first, mask, None), apart)

@@ -91,10 +91,17 @@ def _offsets(fn: Function, index: Index, count: int) -> Value | None:
     return None if index.spread is None else fn.value(index.spread)
 
 
+def _unknown_stride(fn: Function, index: Index) -> Value | None:
+    is_unknown = index.stride is not None and index.step is None and fn.machine.family != "gpu"
+    return fn.value(index.stride) if index.stride is not None and is_unknown else None
+
+
 def _load_if(fn: Function, expr: Expr) -> Value:
     type_, index = expr.type, split_index(fn, expr.args[1])
     mask = fn.value(broadcast(expr.args[0], type_.lanes))
     first = first_address(fn, expr.data, type_, index)
+    if (stride := _unknown_stride(fn, index)) is not None:
+        return from_stored(fn, masked.load_strided(fn, type_, first, mask, stride), type_)
     return from_stored(fn, masked.load(fn, type_, first, mask, _offsets(fn, index, type_.lanes)), type_)
 
 
@@ -105,7 +112,10 @@ def _store(fn: Function, stmt: Store) -> None:
     first = first_address(fn, buffer, type_, index)
     if stmt.mask is not None:
         mask = fn.value(broadcast(stmt.mask, type_.lanes))
-        masked.store(fn, type_, value, first, mask, _offsets(fn, index, type_.lanes))
+        if (stride := _unknown_stride(fn, index)) is not None:
+            masked.store_strided(fn, type_, value, first, mask, stride)
+        else:
+            masked.store(fn, type_, value, first, mask, _offsets(fn, index, type_.lanes))
     elif type_.lanes == 1 or index.step == 1:
         _write(fn, buffer, type_, value, first)
     elif _is_backwards(fn, index):
