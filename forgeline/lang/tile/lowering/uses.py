@@ -62,19 +62,22 @@ class Uses:
     def readers(self, value: p.Value) -> list[Point]:
         return self._readers[value.name]
 
-    def evaluations(self, value: p.Value, deferred: Container[str]) -> list[Point]:
-        """Where it is read, if the values named in `deferred` are computed only where they themselves are read."""
-        found: dict[int, Point] = {}
-        pending, seen = [value.name], {value.name}
+    def followers(self, value: p.Value, deferred: Container[str]) -> list[str]:
+        """The value itself, and those among `deferred` that are computed from it with no other kind between."""
+        found = {value.name: None}
+        pending = [value.name]
         while pending:
             for point in self._readers[pending.pop()]:
-                result = getattr(point.operation, "result", None)
-                if result is None or result.name not in deferred:
-                    found[point.time] = point
-                elif result.name not in seen:
-                    seen.add(result.name)
-                    pending.append(result.name)
-        return [found[time] for time in sorted(found)]
+                name = _result_name(point)
+                if name in deferred and name not in found:
+                    found[name] = None
+                    pending.append(name)
+        return list(found)
+
+    def evaluations(self, value: p.Value, deferred: Container[str]) -> list[Point]:
+        """Where it is read, if the values named in `deferred` are computed only where they themselves are read."""
+        readers = (point for name in self.followers(value, deferred) for point in self._readers[name])
+        return list({point.time: point for point in readers if _result_name(point) not in deferred}.values())
 
     def may_alias(self, a: str, b: str) -> bool:
         return a == b or (a, b) in self._overlaps or (b, a) in self._overlaps
@@ -90,6 +93,11 @@ class Uses:
                 if origin.time < time <= last and not (time == last and is_in_place(load, store)):
                     return True
         return False
+
+
+def _result_name(point: Point) -> str:
+    result: p.Value | None = getattr(point.operation, "result", None)
+    return result.name if result else ""
 
 
 def is_in_place(access: p.Load | p.Store, store: p.Store) -> bool:
