@@ -18,6 +18,7 @@ _COMMANDS = {
     "passes": "show the time and the IR of each step of compiling a library",
     "query": "answer deps(L), rdeps(L) or params(L) for a label L",
     "run": "run a library on images, arrays or random input, and time it",
+    "tune": "search for the fastest values of a library's tunables, and write them to its tuned file",
     "watch": "rebuild whenever a file is saved",
     "worker": "take compile and measure jobs from a Dask cluster",
 }

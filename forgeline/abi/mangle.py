@@ -34,7 +34,7 @@ _BUILTIN_CODES = {
 }
 _LONG_CODES = {"int64": "l", "uint64": "m"}
 _INTERNAL_CODES = {**_BUILTIN_CODES, **_LONG_CODES, "float16": "Dh", "bfloat16": "8bfloat16", "handle": "Pv"}
-_IDENTITY_DIGITS = 8
+IDENTITY_DIGITS = 8
 _BASE_36 = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 # A type is spelt from the outside in: ("P", "v") is a pointer to void.
@@ -100,7 +100,7 @@ def kernel_symbol(path: Sequence[str], parameters: Sequence[Argument], identity:
 
 def _internal(path: Sequence[str], tags: Sequence[str], identity: str, codes: Sequence[str]) -> str:
     """No C++ compiler has to arrive at the same name, so a repeated type is simply spelt again."""
-    all_tags = [*tags, f"id_{identity[:_IDENTITY_DIGITS]}"] if identity else tags
+    all_tags = [*tags, f"id_{identity[:IDENTITY_DIGITS]}"] if identity else tags
     name = "".join(map(_identifier, path)) + "".join(f"B{_identifier(tag)}" for tag in all_tags)
     return f"_Z{f'N{name}E' if len(path) > 1 else name}{''.join(codes) or 'v'}"
 

@@ -22,12 +22,12 @@ import numpy as np
 from forgeline.commands.project import ask, definition_of, name_of
 from forgeline.contract.errors import ForgelineError, suggestion
 from forgeline.contract.params import parse_assignments
-from forgeline.contract.signature import Argument, Number
+from forgeline.contract.signature import Argument
 from forgeline.lang.buffer import Buffer
 from forgeline.lang.definition import Definition
 from forgeline.run import array_files
 from forgeline.run.array_files import Array
-from forgeline.run.buffers import allocate, contents_of, query_bounds
+from forgeline.run.buffers import allocate, contents_of, query_bounds, scalar_value
 from forgeline.run.callable import jit
 from forgeline.run.regions import choose_regions, describe
 
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> None:
     definition, values = _evaluate(options.label, options.platform, parse_assignments(options.values))
     arguments = definition.signature.arguments
     buffers = [argument for argument in arguments if argument.is_buffer]
-    scalars = {each.name: _scalar(each, values.get(each.name)) for each in arguments if not each.is_buffer}
+    scalars = {each.name: scalar_value(each, values.get(each.name)) for each in arguments if not each.is_buffer}
     files = {each.name: Path(values[each.name]) for each in buffers if values.get(each.name, _RANDOM) != _RANDOM}
     written = {each.name: files[each.name] for each in buffers if each.role == "output" and each.name in files}
     _check_destinations(written, files)
@@ -106,20 +106,6 @@ def _evaluate(label: str, platform: str, values: Mapping[str, str]) -> tuple[Def
             remedy = suggestion(name, known) or f"; it has {', '.join(known)}"
             raise ForgelineError(f"{label} has no argument or param '{name}'{remedy}")
     return definition, {name: text for name, text in values.items() if name not in params}
-
-
-def _scalar(argument: Argument, text: str | None) -> Number:
-    if text is None:
-        usual = next((value for value in (argument.estimate, argument.default) if value is not None), None)
-        if usual is None:
-            raise ForgelineError(f"{argument.name} has no estimate or default; give it as {argument.name}=VALUE")
-        return usual
-    try:
-        if argument.type == "bool":
-            return {"true": True, "1": True, "false": False, "0": False}[text.lower()]
-        return float(text) if "float" in argument.type else int(text)
-    except (KeyError, ValueError):
-        raise ForgelineError(f"{argument.name} is {argument.type}, and '{text}' is not") from None
 
 
 def _check_destinations(written: Mapping[str, Path], files: Mapping[str, Path]) -> None:

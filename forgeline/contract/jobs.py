@@ -43,7 +43,7 @@ class EvaluateJob(NamedTuple):
     params: Mapping[str, object]
     param_sites: Mapping[str, Site]
     rule_site: Site
-    tuned: Tuned | None = None  # With it, also makes `stale`: a warning, or nothing.
+    tuned: Tuned | None = None  # With it, also makes `stale`: why it is, or nothing.
     suggested: Mapping[str, Any] | None = None  # A trial of the tuner. With it, also makes `space`.
 
 

@@ -23,6 +23,7 @@ class Inputs(NamedTuple):
     fills: Mapping[str, Fill] = {}
     # The min, extent and stride of each dimension. Without them, a job finds them by asking the reference.
     regions: Mapping[str, Sequence[Sequence[int]]] | None = None
+    is_pipeline: bool = False  # Whether the function can be asked for bounds.
     is_signed: bool = False  # Whether random floats start at -1 and not at 0.
 
 

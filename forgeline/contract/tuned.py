@@ -22,6 +22,7 @@ from forgeline.contract.target import Target
 RECORD = "_tuned"  # No param's name starts with an underscore.
 FORMAT = 1
 SUFFIX = ".tuned.toml"
+DEFAULT_BUDGET = 60.0
 
 
 class Shape(TypedDict):
@@ -38,7 +39,6 @@ class Tuned(TypedDict):
     digest: str
     target: str  # As it was measured...
     params: Mapping[str, object]  # ... and what the user sets for that target.
-    site: Site
 
 
 class Table(NamedTuple):

@@ -50,10 +50,10 @@ def evaluate(job: EvaluateJob) -> Result:
             raise ForgelineError(f"{', '.join(job.sources)} has no generator '{job.generator}'{remedy}", rule_site)
         entry = entries[job.generator]
         sites = {key: Site(*site) for key, site in job.param_sites.items()}
-        target, for_tuning = Target.parse(job.target), {}
+        target = Target.parse(job.target)
+        for_tuning: dict[str, str] = {}
         if job.tuned:
-            definition, cause = define_tuned(entry, target, job.params, sites, job.tuned)
-            for_tuning["stale"] = cause and str(ForgelineError(cause, Site(*job.tuned["site"])))
+            definition, for_tuning["stale"] = define_tuned(entry, target, job.params, sites, job.tuned)
         else:
             definition = entry.define(target, job.params, sites, job.suggested)
         if job.suggested is not None:

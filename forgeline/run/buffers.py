@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from forgeline.contract.errors import ForgelineError
 from forgeline.contract.signature import Argument, Number
 from forgeline.ir import types as ir_types
 from forgeline.lang.buffer import Buffer
@@ -46,8 +47,8 @@ def allocate(argument: Argument, region: Region, contents: Array | None, random:
     if argument.role != "output":
         array = np.asarray(buffer)
         if contents is None:
-            contents = _random_array(array_files.element_type(argument), array.shape, random)
-        array[...] = _bfloat16_bits(contents) if argument.type == "bfloat16" else contents
+            contents = random_array(array_files.element_type(argument), array.shape, random)
+        array[...] = stored(argument, contents)
         buffer.set_host_dirty()
     return buffer
 
@@ -56,12 +57,15 @@ def _type(argument: Argument) -> Type:
     return Type.of(ir_types.Type.parse(argument.type))
 
 
-def _bfloat16_bits(array: Array) -> Array:
-    bits = array.view(np.uint32)
-    return np.where(np.isnan(array), _BFLOAT16_NAN, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+def stored(argument: Argument, array: Array) -> Array:
+    """As a buffer holds it: NumPy has no bfloat16, so that is its bits."""
+    if argument.type != "bfloat16":
+        return array
+    bits = array.astype(np.float32).view(np.uint32)
+    return np.where(np.isnan(array), _BFLOAT16_NAN, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
 
 
-def _random_array(dtype: np.dtype[np.generic], shape: Sequence[int], random: np.random.Generator) -> Array:
+def random_array(dtype: np.dtype[np.generic], shape: Sequence[int], random: np.random.Generator) -> Array:
     if dtype.kind in "fb":
         return (random.random(shape) if dtype.kind == "f" else random.integers(2, size=shape)).astype(dtype)
     return np.frombuffer(random.bytes(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
@@ -70,3 +74,19 @@ def _random_array(dtype: np.dtype[np.generic], shape: Sequence[int], random: np.
 def contents_of(buffer: Buffer, argument: Argument) -> Array:
     array = np.asarray(buffer)
     return np.asarray(array.astype(np.uint32) << 16).view(np.float32) if argument.type == "bfloat16" else array
+
+
+def scalar_value(argument: Argument, text: str | None) -> Number:
+    if text is None:
+        usual = next((value for value in (argument.estimate, argument.default) if value is not None), None)
+        if usual is None and argument.type == "handle":
+            return 0
+        if usual is None:
+            raise ForgelineError(f"{argument.name} has no estimate or default; give it as {argument.name}=VALUE")
+        return usual
+    try:
+        if argument.type == "bool":
+            return {"true": True, "1": True, "false": False, "0": False}[text.lower()]
+        return float(text) if "float" in argument.type else int(text)
+    except (KeyError, ValueError):
+        raise ForgelineError(f"{argument.name} is {argument.type}, and '{text}' is not") from None

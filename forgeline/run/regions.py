@@ -50,7 +50,7 @@ def choose_regions(buffers: Sequence[Argument], given: Mapping[str, Sequence[int
         if any(_overhangs(needed, {name: region})):
             raise ForgelineError(
                 f"{name} covers {describe(region)}, but the function reads {describe(needed[name])}; "
-                "give a larger input, or set a smaller output with --size"
+                "give a larger input, or a smaller output"
             )
     return needed | {name: _with_layout(region, needed[name]) for name, region in fixed.items()}
 

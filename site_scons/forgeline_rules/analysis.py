@@ -14,6 +14,7 @@ from forgeline.contract.catalog import Catalog
 from forgeline.contract.errors import ForgelineError, blame, suggestion
 from forgeline.contract.params import Setting
 from forgeline.contract.platforms import Platform
+from forgeline.contract.tuned import Table
 from forgeline_rules.context import Context
 from forgeline_rules.engine.steps import Graph
 from forgeline_rules.labels import Label, Wildcard
@@ -50,6 +51,8 @@ class Analysis:
         self.graph = graph
         self.outcomes: dict[_Key, Provided | ForgelineError] = {}
         self.consulted: list[tuple[str, Label]] = []  # files that decided a rule's steps, whether or not they exist
+        # By the file that says whether it is stale: each table in use, and the command that renews it.
+        self.tuned_tables: dict[str, tuple[Table, str]] = {}
 
     def declared(self, label: Label) -> Rule | None:
         if label.package in self.registry.undiscovered:

@@ -28,6 +28,7 @@ from forgeline_rules.project import FAILURE_STATUS, Project
 from forgeline_rules.request import TEST, Request
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # The graph lives until the end, so collecting often only walks it again.
+_TUNE = "tune"
 _THIS_FOLDER_ONLY = 1  # the value that `scons -u` gives its option
 
 
@@ -54,6 +55,10 @@ def take_over(project: Project) -> None:
                 from forgeline_rules.query import answer_query
 
                 answer_query(project.session, project.options.query)
+            elif _TUNE in SCons.Script.COMMAND_LINE_TARGETS and _TUNE not in SCons.Node.Alias.default_ans:
+                from forgeline_rules.tuning import become_tuner
+
+                become_tuner(project.session, [word for word in SCons.Script.COMMAND_LINE_TARGETS if word != _TUNE])
             elif project.options.watch:
                 from forgeline_rules.watch import watch
 
@@ -118,7 +123,10 @@ def _build(
     options.keep_going = options.keep_going or bool(request.tests)  # One failing test should not hide the others.
     if words and not project.console.total:
         session.close()  # The project's own targets may take long, or run scons themselves.
-    if not let_scons_build():
+    has_built = let_scons_build()
+    if is_real and not options.clean:
+        _warn_of_stale_tables(project)
+    if not has_built:
         return FAILURE_STATUS
     if is_real and not options.clean:
         session.discard_unused()
@@ -127,6 +135,14 @@ def _build(
             finished = {key: session.nodes.is_finished(key) for key in request.tests}
             junit.summarise(list(request.tests.values()), session.runner.results, finished, project.console)
     return FAILURE_STATUS if request.errors else int(SCons.Script.Main.exit_status)
+
+
+def _warn_of_stale_tables(project: Project) -> None:
+    """Evaluating found out, and left the cause in a file, so each later build can say it again for one small read."""
+    for path, (table, remedy) in project.session.analysis.tuned_tables.items():
+        with contextlib.suppress(KeyError, OSError), open(path, encoding="utf-8") as file:
+            if (cause := file.read()) and project.session.nodes.is_finished(path):
+                project.console.warn(f"{table.site}: [target.{table.selector.text}] is stale: {cause}; run `{remedy}`")
 
 
 def _finish(project: Project) -> None:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from forgeline.contract.errors import ForgelineError, Site
+from forgeline.contract.jobs import EvaluateJob
 from forgeline.contract.params import Setting
 from forgeline.contract.target import Target
+from forgeline.contract.tuned import Table
 from forgeline_rules.attributes import Attribute
 from forgeline_rules.labels import Label
 
@@ -42,6 +44,8 @@ class Variant(NamedTuple):
     sites: str
     params: str = ""  # a file of the values that the params came to
     externs: str = ""  # a file of the C functions that it calls
+    job: EvaluateJob | None = None
+    table: Table | None = None  # of its tuned file
 
 
 class Function(NamedTuple):

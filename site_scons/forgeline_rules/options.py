@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import SCons.Script
 
 from forgeline.contract.remote import is_url
+from forgeline.contract.tuned import DEFAULT_BUDGET
 
 _HELP = """
 Forgeline's targets:
   scons                       every library, extension and binary
   scons //pkg:name //pkg/...  one target; all targets in and below a package
   scons test [//pkg/...]      build and run tests
+  scons tune [//pkg/...]      search for the fastest tunables, and write <name>.tuned.toml
 
 Platforms: {platforms}
            or a target string, such as arm-64-linux
@@ -31,6 +33,7 @@ class Options(NamedTuple):
     cache_dir: str | None
     cluster: str | None
     step_timeout: float | None
+    budget: float
     # These are how the `forgeline` command asks for things that need the build graph.
     query: str | None
     answer_file: str | None
@@ -48,6 +51,13 @@ def add_options() -> Options:
     add("cache-dir", "reuse and store compiled files here", metavar="DIR|URL")
     add("cluster", "compile on the Dask cluster at this address", metavar="ADDRESS")
     add("step-timeout", "stop a step after this long (default: 60 for a generator)", metavar="SECONDS", type="float")
+    add(
+        "budget",
+        "tune each library for this long (default: 60)",
+        metavar="SECONDS",
+        type="float",
+        default=DEFAULT_BUDGET,
+    )
     add("watch", optparse.SUPPRESS_HELP, action="store_true", default=False)
     add("query", optparse.SUPPRESS_HELP)
     add("answer-file", optparse.SUPPRESS_HELP)
@@ -66,6 +76,7 @@ def add_options() -> Options:
         cache_dir=value("cache_dir") if is_url(value("cache_dir") or "") else path("cache_dir"),
         cluster=value("cluster"),
         step_timeout=value("step_timeout"),
+        budget=value("budget"),
         query=value("query"),
         answer_file=path("answer_file"),
         watch=value("watch"),

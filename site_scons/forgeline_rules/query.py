@@ -92,7 +92,7 @@ def _rdeps(session: Session, pattern: Pattern) -> Answer:
     return _described(session, _closure(_rules(session, pattern), lambda label: users.get(label, ())))
 
 
-def _evaluated(session: Session, pattern: Pattern) -> list[tuple[Rule, Platform, Function]]:
+def generator_libraries(session: Session, pattern: Pattern) -> list[tuple[Rule, Platform, Function]]:
     session.check_overrides()
     functions = []
     for rule in _rules(session, pattern):
@@ -107,7 +107,11 @@ def _evaluated(session: Session, pattern: Pattern) -> list[tuple[Rule, Platform,
                 functions += [(rule, platform, function) for function in library.functions]
             elif isinstance(pattern, Label):
                 raise ForgelineError(f"{pattern} is a {rule.kind.name}; this needs a GeneratorLibrary")
-    producers = session.analysis.graph.producers
+    return functions
+
+
+def _evaluated(session: Session, pattern: Pattern) -> list[tuple[Rule, Platform, Function]]:
+    functions, producers = generator_libraries(session, pattern), session.analysis.graph.producers
     steps = [producers[variant.definition] for _, _, function in functions for variant in function.variants]
     for failure in session.bring_up_to_date(steps).values():
         raise ForgelineError(failure)
@@ -138,9 +142,16 @@ def _params(session: Session, pattern: Pattern) -> Answer:
     }
 
 
+def _tuning(session: Session, pattern: Pattern) -> Answer:
+    from forgeline_rules.tuning import plans  # It imports this module.
+
+    return plans(session, pattern)
+
+
 _QUERIES: dict[str, Callable[[Session, Pattern], Answer]] = {
     "targets": _targets,
     "deps": _deps,
     "rdeps": _rdeps,
     "params": _params,
+    "_tuning": _tuning,
 }

@@ -106,8 +106,8 @@ class Session:
                 if rule.kind is not GENERATOR_LIBRARY:
                     raise ForgelineError(f"{label} is a {rule.kind.name}; only a GeneratorLibrary has params")
 
-    def bring_up_to_date(self, steps: Sequence[Step]) -> dict[str, str]:
-        """Run steps now, ahead of SCons's own pass and even in a dry run. Returns the failures by key."""
+    def build_inputs(self, steps: Sequence[Step]) -> dict[str, str]:
+        """Build now what these steps read. Returns, by key, why some cannot run."""
         graph = self.analysis.graph
         made = {
             path
@@ -116,11 +116,15 @@ class Session:
             if path in graph.producers or self.analysis.is_built_by_scons(path)
         }
         missing = self._build_now(sorted(made)) if made else set()
-        failures = {
+        return {
             step.key: f"cannot {step.verb} {step.subject}, since {path} could not be built"
             for step in steps
             for path in missing.intersection(step.inputs)
         }
+
+    def bring_up_to_date(self, steps: Sequence[Step]) -> dict[str, str]:
+        """Run steps now, ahead of SCons's own pass and even in a dry run. Returns the failures by key."""
+        failures = self.build_inputs(steps)
         stale = [
             step
             for step in {step.key: step for step in steps}.values()

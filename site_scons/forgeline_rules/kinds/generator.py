@@ -14,10 +14,12 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from forgeline.contract import outputs, params
+from forgeline.contract import outputs, params, tuned
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.jobs import CompileJob, DispatchJob, EvaluateJob
 from forgeline.contract.platforms import variant_name
+from forgeline.contract.reads import text_digest
+from forgeline.contract.target import Target
 from forgeline_rules import attributes
 from forgeline_rules.actions import COMPILER_TIMEOUT, RunJob
 from forgeline_rules.context import Context
@@ -78,11 +80,7 @@ def _evaluate(context: Context) -> list[Variant]:
     targets = context.platform.targets(context.features)
     variants = []
     for target in targets:
-        settings = params.merge(
-            *(file.resolve(context.platform, target) for file in files),
-            params.rule_settings(context.get("params", target), context.rule.site),
-            context.analysis.overrides.get(context.rule.label, {}),
-        )
+        settings = _settings(context, files, target)
         if unset := [key for key in context.get("_left_to_aliases") if key not in settings]:
             context.unsuitable(f"{context.rule.label} needs a value for {unset[0]}; set it, or use one of the aliases")
         values = {key: setting.value for key, setting in settings.items()}
@@ -91,20 +89,50 @@ def _evaluate(context: Context) -> list[Variant]:
         detail = variant_name(target) if len(targets) > 1 else ""
         stem = context.intermediate(f"{context.name}-{detail}" if detail else context.name)
         made = {role: f"{stem}.{role}" for role in ("definition", "sites", "params", "externs")}
+        variant = Variant(target, settings, made["definition"], made["sites"], made["params"], made["externs"], job)
+        if table := tuned.table_for([each for file in files for each in file.tuned], context.platform, target):
+            job = job._replace(tuned=_told_of(table, context, files, job))
+            variant = variant._replace(settings=params.merge(_tuned_settings(table), settings), job=job, table=table)
+            made["stale"] = f"{stem}.stale"
+            platform = f" --platform={context.platform.name}" * (context.platform.name != "host")
+            context.analysis.tuned_tables[made["stale"]] = table, f"forgeline tune {context.rule.label}{platform}"
         facts = {
             "generator": generator,
             "target": job.target,
             "srcs": " ".join(sources),
             "names of data": " ".join(data) if "data" in context.rule.attributes else "",
-            **{PARAM + key: json.dumps(value, ensure_ascii=False) for key, value in values.items()},
+            **{PARAM + key: json.dumps(each.value, ensure_ascii=False) for key, each in variant.settings.items()},
+            **({"tuned table": text_digest(json.dumps([job.tuned, [*values]]))[:8]} if table else {}),
             **context.analysis.toolset.evaluator,
         }
-        origins = {PARAM + key: os.path.basename(site.file) for key, site in sites.items()}
+        origins = {PARAM + key: os.path.basename(each.site.file) for key, each in variant.settings.items()}
         action = RunJob(job, GENERATOR_TIMEOUT)
         step = Step("evaluate", context.owner, action, made, inputs, facts, origins, detail)
         context.analysis.graph.add(step)
-        variants.append(Variant(target, settings, **made))
+        variants.append(variant)
     return variants
+
+
+def _settings(context: Context, files: Sequence[params.ParamFile], target: Target) -> dict[str, params.Setting]:
+    """All but those of the tables that the tuner wrote."""
+    return params.merge(
+        *(file.resolve(context.platform, target) for file in files),
+        params.rule_settings(context.get("params", target), context.rule.site),
+        context.analysis.overrides.get(context.rule.label, {}),
+    )
+
+
+def _tuned_settings(table: tuned.Table) -> dict[str, params.Setting]:
+    values = table.shapes[0]["params"]
+    return {key: params.Setting(value, table.sites[key], table.selector.text) for key, value in values.items()}
+
+
+def _told_of(table: tuned.Table, context: Context, files: Sequence[params.ParamFile], job: EvaluateJob) -> tuned.Tuned:
+    try:
+        values = {key: setting.value for key, setting in _settings(context, files, table.target).items()}
+    except ForgelineError:  # The user's selectors need not be sound for a target that is not being built.
+        values = dict(job.params)
+    return tuned.Tuned(shapes=table.shapes, digest=table.digest, target=str(table.target), params=values)
 
 
 def _param_files(context: Context) -> list[params.ParamFile]:
@@ -114,7 +142,7 @@ def _param_files(context: Context) -> list[params.ParamFile]:
         raise ForgelineError(f"params_file names {len(named)} files; it takes one")
     if named and (named[0] in context.analysis.graph.producers or not os.path.isfile(named[0])):
         raise ForgelineError(f"params_file is read before anything is built, so {named[0]} must be a source file")
-    paths = [f"{beside}.tuned.toml", named[0] if named else f"{beside}.toml"]
+    paths = [beside + tuned.SUFFIX, named[0] if named else f"{beside}.toml"]
     context.analysis.consulted += [(path, context.rule.label) for path in paths]
     return [
         params.read_param_file(Path(path), path, context.analysis.catalog) for path in paths if os.path.exists(path)

@@ -1,0 +1,79 @@
+"""Choosing what to keep.
+
+The fastest of many noisy measurements is partly the luckiest. So the leaders are timed again in turns, and whichever
+wins that is timed afresh against the incumbent, which stays unless it is clearly beaten.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from forgeline.tune.bench import is_really_faster, speedup
+from forgeline.tune.search import Values
+from forgeline.tune.study import Study
+from forgeline.tune.workshop import Built, Dropped, samples_of
+
+_LEADERS = 5
+_WITHIN = 1.25  # Of the best time, for a trial to be among the leaders.
+
+
+class Verdict(NamedTuple):
+    winner: Built
+    seconds: float
+    default_seconds: float  # In the same contest.
+    is_new: bool
+
+
+def decide(study: Study, incumbent_values: Values | None, pool: ThreadPoolExecutor, seconds: float) -> Verdict:
+    ranking = study.ranking
+    times = {trial.code: trial.seconds or 0.0 for trial in ranking}
+
+    def build(values: Values | None) -> Built | None:
+        with contextlib.suppress(Dropped):
+            built = None if values is None else study.build(values)
+            return built if built and built.code in times else None
+        return None
+
+    leaders = [each for each in ranking[:_LEADERS] if times[each.code] <= _WITHIN * times[ranking[0].code]]
+    found, *rebuilt = pool.map(build, [incumbent_values, *(trial.asked for trial in leaders)])
+    default, incumbent = study.default, found or study.default
+    challengers = [each for each in rebuilt if each and each.code != incumbent.code]
+
+    def contest(entrants: Sequence[Built]) -> dict[str, Sequence[float]]:
+        """The samples of those that are still sound: a race may show only now."""
+        distinct = list({each.code: each for each in entrants}.values())
+        round_seconds = sum(times.get(each.code, study.bench.default_seconds) for each in distinct)
+        sound = {}
+        for entrant, run in zip(distinct, study.bench.contest(distinct, seconds / 2, round_seconds), strict=True):
+            try:
+                sound[entrant.code] = samples_of(run)
+            except Dropped as dropped:
+                study.record(study.trial_of(entrant, dropped))
+        return sound if all(sound.values()) else {}
+
+    if len(challengers) > 1:
+        with contextlib.suppress(Dropped):  # The one that did it is found below, alone.
+            if heat := contest(challengers):
+                pace = next(iter(heat.values()))
+                challengers = [each for each in challengers if each.code in heat]
+                challengers.sort(key=lambda each: -speedup(heat[each.code], pace))
+    for challenger in challengers:
+        try:
+            final = contest([challenger, incumbent, default])
+        except Dropped as dropped:
+            study.record(study.trial_of(challenger, dropped))
+            continue
+        if challenger.code in final and default.code in final:
+            holder = incumbent if incumbent.code in final else default
+            is_new = is_really_faster(final[challenger.code], final[holder.code])
+            winner = challenger if is_new else holder
+            own = statistics.median(final[winner.code])
+            return Verdict(winner, own, own * speedup(final[winner.code], final[default.code]), is_new)
+    default_seconds = study.bench.default_seconds
+    if incumbent.code not in (trial.code for trial in study.ranking):
+        incumbent = default
+    return Verdict(incumbent, times.get(incumbent.code, default_seconds), default_seconds, is_new=False)
