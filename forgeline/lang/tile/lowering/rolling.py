@@ -44,7 +44,7 @@ def rolled(program: p.Program, piece_of: PieceOf) -> p.Program:
 
 def roll_axes(loop: p.Loop, piece_of: PieceOf, signature: Signature) -> p.Operations:
     """The allocations that the new loop needs, and then the loop."""
-    roller = _Roller(loop, piece_of, signature)
+    roller = Roller(loop, piece_of, signature)
     body = roller.block(loop.body)
     return (*roller.allocations, dataclasses.replace(loop, body=body))
 
@@ -56,10 +56,10 @@ def _joined_axes(op: p.Operation) -> p.Shape:
     return (op.axis,) if isinstance(op, p.Scan | p.Dot) else ()
 
 
-class _Pieces:
+class Pieces:
     """The body of a serial loop over pieces of some axes, inside the loops of `outer`."""
 
-    def __init__(self, roller: _Roller, axes: Iterable[p.Axis], outer: _Pieces | None = None) -> None:
+    def __init__(self, roller: Roller, axes: Iterable[p.Axis], outer: Pieces | None = None) -> None:
         self._roller = roller
         self._axes: dict[str, p.Axis] = dict(outer._axes) if outer else {}
         self._values: dict[str, p.Value] = {}
@@ -115,7 +115,7 @@ class _Pieces:
         return substitute(expr, changes)
 
 
-class _Roller:
+class Roller:
     def __init__(self, loop: p.Loop, piece_of: PieceOf, signature: Signature) -> None:
         self.piece_of = piece_of
         self.recipes: dict[str, Any] = {}  # For each long value, the operation that gives any piece of it.
@@ -142,11 +142,11 @@ class _Roller:
         if isinstance(op, p.Print):
             return (op,)
         if isinstance(op, p.Store | p.Check):
-            pieces = _Pieces(self, op.shape)
+            pieces = Pieces(self, op.shape)
             pieces.add(op)
             return pieces.closed()
         if self._is_long(_joined_axes(op)):
-            return self._across_pieces(op)
+            return self.across_pieces(op)
         before: p.Operations = ()
         if isinstance(op, p.Take) and op.source.name in self._long:
             array, turn = place = self._place(op.source)
@@ -171,11 +171,11 @@ class _Roller:
     def _indices(self, place: _Place, shape: p.Shape) -> tuple[p.Index, ...]:
         return place[1] + tuple(p.Index(ZERO, axis) for axis in shape)
 
-    def _store(self, pieces: _Pieces, place: _Place, shape: p.Shape, piece: p.Value) -> None:
+    def _store(self, pieces: Pieces, place: _Place, shape: p.Shape, piece: p.Value) -> None:
         pieces.add(p.Store(place[0], self._indices(place, shape), shape, piece))
 
     def _copy(self, value: p.Value, place: _Place) -> p.Operations:
-        pieces = _Pieces(self, value.shape)
+        pieces = Pieces(self, value.shape)
         self._store(pieces, place, value.shape, value)
         return pieces.closed()
 
@@ -186,10 +186,10 @@ class _Roller:
         self.recipes[value.name] = load
         return ()
 
-    def _across_pieces(self, op: p.Reduce | p.Scan | p.Dot) -> p.Operations:
+    def across_pieces(self, op: p.Reduce | p.Scan | p.Dot) -> p.Operations:
         joined, result = _joined_axes(op), op.result
-        outer = _Pieces(self, [axis for axis in result.shape if axis not in joined])
-        inner = _Pieces(self, joined, outer)
+        outer = Pieces(self, [axis for axis in result.shape if axis not in joined])
+        inner = Pieces(self, joined, outer)
         place = self._place(result) if result.name in self._long else None
         if isinstance(op, p.Scan):
             assert place
@@ -201,7 +201,7 @@ class _Roller:
             self._store(outer, place, result.shape, total)
         return outer.closed() + self._read_from(place, result)
 
-    def _reduce(self, op: p.Reduce, outer: _Pieces, inner: _Pieces) -> p.Value:
+    def _reduce(self, op: p.Reduce, outer: Pieces, inner: Pieces) -> p.Value:
         """Each position of a piece has a total of its own, so that they are joined only once."""
         running = inner.like(op.source)
         full = {span.axis: p.Axis(self.fresh(span.axis.name), span.axis.size, span.axis.size) for span in inner.ranges}
@@ -212,14 +212,14 @@ class _Roller:
         total: p.Value = outer.add(op, source=last, axes=tuple(full.get(axis, axis) for axis in inner.part(op.axes)))
         return total
 
-    def _dot(self, op: p.Dot, outer: _Pieces, inner: _Pieces) -> p.Value:
+    def _dot(self, op: p.Dot, outer: Pieces, inner: Pieces) -> p.Value:
         initial = outer.part(op.addend) if op.addend else outer.computed(op.result, _identity(Op.ADD, op.result))
         running, total = inner.like(op.result), outer.like(op.result)
         update = inner.add(op, addend=running)
         outer.body += inner.closed(p.Carry(running, initial, update, total))
         return total
 
-    def _scan(self, op: p.Scan, outer: _Pieces, inner: _Pieces, place: _Place) -> None:
+    def _scan(self, op: p.Scan, outer: Pieces, inner: Pieces, place: _Place) -> None:
         like = dataclasses.replace(op.result, shape=tuple(axis for axis in op.result.shape if axis != op.axis))
         initial, earlier = outer.computed(like, _identity(op.op, like)), inner.like(like)
         scanned = inner.computed(op.result, binary(op.op, earlier.element, inner.add(op).element))
