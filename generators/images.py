@@ -1,4 +1,4 @@
-"""What the image pipelines share: variables, estimates, luma and two loop shapes."""
+"""What the image pipelines share: variables, estimates, luma, tunables and a few loop shapes."""
 
 import forgeline as fl
 
@@ -20,6 +20,35 @@ def luma(rgb: fl.Func | fl.ImageParam) -> fl.Expr:
     return fl.f32(0.299) * red + fl.f32(0.587) * green + fl.f32(0.114) * blue
 
 
+def power_of_two(name: str, default: int, low: int, high: int) -> int:
+    """A tunable: `forgeline tune` searches from `low` to `high`, and a param file may set it."""
+    return int(fl.register_tunable(name, fl.PowerOfTwoFragment(low, high, default)))
+
+
+def integer(name: str, default: int, low: int, high: int) -> int:
+    return int(fl.register_tunable(name, fl.IntegerFragment(low, high, default)))
+
+
+def strip_rows(default: int = 32) -> int:
+    """Taller strips would repeat less work at their edges, but leave too few tasks for a large machine."""
+    return power_of_two("strip_rows", default, 8, 64)
+
+
+def vectors(default: int = 1, name: str = "vectors") -> int:
+    """How many vectors a loop does in each turn. More of them hide each other's latency, until registers run out."""
+    return power_of_two(name, default, 1, 4)
+
+
+def patch_size(columns: int, rows: int) -> tuple[int, int]:
+    """The pixels of one GPU thread."""
+    return power_of_two("thread_columns", columns, 1, 4), power_of_two("thread_rows", rows, 1, 8)
+
+
+def block_size(width: int = 32, height: int = 8) -> tuple[int, int]:
+    """The threads of one GPU block."""
+    return power_of_two("block_width", width, 16, 128), power_of_two("block_height", height, 2, 8)
+
+
 def channels_innermost(image: fl.Func, count: int = 3) -> fl.Func:
     """Compute all channels of a pixel together, so that they share work."""
     return image.bound(c, 0, count).reorder(c, x, y).unroll(c)
@@ -37,6 +66,8 @@ def gpu_pixels(image: fl.Func, width: int = 32, height: int = 8) -> fl.Func:
 
 def gpu_patches(image: fl.Func, columns: int, rows: int, width: int = 32, height: int = 4) -> fl.Func:
     """As `gpu_pixels`, but each thread computes a patch, unrolled. The image must be no smaller than a patch."""
+    if columns == rows == 1:
+        return gpu_pixels(image, width, height)
     column, row = fl.Var("column"), fl.Var("row")
     return gpu_pixels(image.tile(x, y, column, row, columns, rows).unroll(column).unroll(row), width, height)
 

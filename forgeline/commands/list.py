@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import os
 import sys
+from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -79,27 +80,31 @@ def _describe_file(root: Path, source: str) -> list[Description]:
 
 def _describe(entry: registry.Entry) -> Description:
     values = {param.name: entry.presets.get(param.name, param.default) for param in entry.params}
+    kinds = {param.name: param.type for param in entry.params}
+    arguments, tunables = _evaluated(entry)
+    values |= tunables
+    kinds |= {name: type(value).__name__ for name, value in tunables.items()}
     return {
         "name": entry.name,
         "site": str(entry.site),
         "alias_of": entry.alias_of,
-        "params": [
-            {"name": param.name, "type": param.type, "value": _plain(values[param.name])} for param in entry.params
-        ],
-        "arguments": [argument._asdict() for argument in _arguments(entry)],
+        "params": [{"name": name, "type": kind, "value": _plain(values[name])} for name, kind in kinds.items()],
+        "arguments": [argument._asdict() for argument in arguments],
     }
 
 
-def _arguments(entry: registry.Entry) -> tuple[registry.DeclaredArgument, ...]:
-    """The signature on the host, which includes what `configure()` adds; else what the class declares."""
+def _evaluated(entry: registry.Entry) -> tuple[Sequence[registry.DeclaredArgument], dict[str, object]]:
+    """The arguments and tunables on the host, with what `configure()` adds; else what the class declares."""
     if not entry.is_buildable:
-        return entry.arguments
+        return entry.arguments, {}
     try:
-        arguments = entry.define(host_target()).signature.arguments
+        definition = entry.define(host_target())
     except Exception as error:
         print(f"{describe_exception(error)}\n{entry.name} is listed with its declared arguments", file=sys.stderr)
-        return entry.arguments
-    return tuple(registry.DeclaredArgument(each.name, each.role, (each.type,), each.dimensions) for each in arguments)
+        return entry.arguments, {}
+    arguments = definition.signature.arguments
+    declared = [registry.DeclaredArgument(each.name, each.role, (each.type,), each.dimensions) for each in arguments]
+    return declared, {knob.name: definition.params[knob.name] for knob in definition.space.knobs}
 
 
 def _plain(value: object) -> object:

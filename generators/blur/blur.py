@@ -4,7 +4,22 @@ import math
 from collections.abc import Callable
 
 import forgeline as fl
-from generators.images import TYPICAL_SIZE, c, estimate, gpu_patches, in_registers, parallel_strips, x, y, yi, yo
+from generators.images import (
+    TYPICAL_SIZE,
+    block_size,
+    c,
+    estimate,
+    gpu_patches,
+    in_registers,
+    parallel_strips,
+    patch_size,
+    strip_rows,
+    vectors,
+    x,
+    y,
+    yi,
+    yo,
+)
 
 
 @fl.alias(blur_5x5={"radius": 2}, blur_rgb8={"bits": 8, "planar": True, "radius": 3})
@@ -13,8 +28,6 @@ class Blur(fl.Generator):
     radius = fl.GeneratorParam(1)
     bits = fl.GeneratorParam(16)
     planar = fl.GeneratorParam(False)  # Whether the image has a third dimension of channels.
-    strip_rows = fl.GeneratorParam(32)
-    thread_rows = fl.GeneratorParam(4)
 
     input: fl.InputBuffer
     output: fl.OutputBuffer
@@ -34,16 +47,17 @@ class Blur(fl.Generator):
         self.output[x, y, *channel] = self._weighted_mean(lambda offset: across[x, y + offset, *channel])
 
         estimate([self.input, self.output], *TYPICAL_SIZE, *(3 for _ in channel))
+        rows = strip_rows()  # The param file sets it for some targets, whichever schedule they use.
         if self.using_autoscheduler():
             return
         if self.target().has_gpu_feature():
-            gpu_patches(self.output, 2, self.thread_rows)
+            gpu_patches(self.output, *patch_size(2, 4), *block_size(32, 4))
             in_registers(across, self.output)
             if self.planar:
                 self.output.gpu_blocks(c)
         else:
-            lanes = self.natural_vector_size(fl.UInt(self.bits))
-            parallel_strips(self.output, self.strip_rows, lanes)
+            lanes = self.natural_vector_size(fl.UInt(self.bits)) * vectors()
+            parallel_strips(self.output, rows, lanes)
             across.store_at(self.output, yo).compute_at(self.output, yi).vectorize(x, lanes)
 
     def _weighted_mean(self, sample: Callable[[int], fl.FuncRef]) -> fl.Expr:

@@ -1,13 +1,11 @@
 """A blur whose cost does not depend on its width: a one-pole recursive filter run both ways along each axis."""
 
 import forgeline as fl
-from generators.images import GUARD, TYPICAL_SIZE, c, estimate, x, xi, xo, y, yi, yo
+from generators.images import GUARD, TYPICAL_SIZE, c, estimate, power_of_two, x, xi, xo, y, yi, yo
 
 
 @fl.generator(name="iir_blur")
 class IirBlur(fl.Generator):
-    strip_vectors = fl.GeneratorParam(4)  # Independent recurrences in flight, which hide the latency of each.
-
     input = fl.InputBuffer(fl.Float(32), 3)
     alpha = fl.InputScalar(fl.Float(32))  # The weight of each new sample; smaller is blurrier.
     output = fl.OutputBuffer(fl.Float(32), 3)
@@ -47,7 +45,7 @@ class IirBlur(fl.Generator):
 
     def _schedule_cpu(self, smooth: fl.Func, result: fl.Func, row: fl.RVar) -> None:
         lanes = self.natural_vector_size(fl.Float(32))
-        strip = lanes * self.strip_vectors
+        strip = lanes * power_of_two("strip_vectors", 4, 1, 16)  # Recurrences in flight hide each other's latency.
         result.tile(x, y, xo, yo, xi, yi, lanes, strip, GUARD).vectorize(xi).parallel(yo)
         smooth.compute_at(result, yo).bound_extent(x, strip)
         smooth.update(0).vectorize(x, lanes)
@@ -58,9 +56,9 @@ class IirBlur(fl.Generator):
     def _schedule_gpu(smooth: fl.Func, result: fl.Func, row: fl.RVar) -> None:
         smooth.compute_root()
         for index in range(3):
-            smooth.update(index).gpu_tile(x, xo, xi, 32).gpu_blocks(c)
+            smooth.update(index).gpu_tile(x, xo, xi, power_of_two("block_width", 32, 8, 128)).gpu_blocks(c)
         for scan in (smooth.update(1), smooth.update(2)):
-            scan.unroll(row, 8)
+            scan.unroll(row, power_of_two("unrolled_rows", 8, 2, 64))
         # The transpose goes through shared memory, so that both its reads and its writes are coalesced.
         result.compute_root().tile(x, y, xo, yo, xi, yi, 32, 32, GUARD).gpu_blocks(xo, yo, c)
         result.split(yi, yi, y, 4).unroll(y).gpu_threads(xi, yi)

@@ -8,11 +8,14 @@ import forgeline as fl
 from generators.images import (
     GUARD,
     TYPICAL_SIZE,
+    block_size,
     c,
     channels_innermost,
     estimate,
     gpu_pixels,
     in_shared_memory,
+    strip_rows,
+    vectors,
     x,
     xi,
     xo,
@@ -49,8 +52,6 @@ def demosaic(planes: fl.Func, column: int, row: int) -> list[fl.Expr]:
 
 @fl.generator(name="camera")
 class Camera(fl.Generator):
-    strip_rows = fl.GeneratorParam(32)  # Rows of quads.
-
     raw = fl.InputBuffer(fl.UInt(16), 2)
     matrix = fl.InputBuffer(fl.Float(32), 2)  # 3 by 3, from sensor colour (dimension 0) to output colour.
     black = fl.InputScalar(fl.Int(32))
@@ -101,15 +102,18 @@ class Camera(fl.Generator):
             fixed.gpu_single_thread()
             curve.gpu_tile(x, xo, xi, 128)
             column, row = fl.Var("column"), fl.Var("row")
-            gpu_pixels(self.output.tile(x, y, column, row, 2, 2, GUARD).unroll(column).unroll(row))
+            width, height = block_size()
+            gpu_pixels(self.output.tile(x, y, column, row, 2, 2, GUARD).unroll(column).unroll(row), width, height)
             corrected.compute_at(self.output, xi).bound_extent(x, 1).bound_extent(y, 1)
-            in_shared_memory(mosaic, self.output, (32 + 4, 8 + 4), (32, 8))
-            in_shared_memory(clean, self.output, (32 + 2, 8 + 2), (32, 8))
+            in_shared_memory(mosaic, self.output, (width + 4, height + 4), (width, height))
+            in_shared_memory(clean, self.output, (width + 2, height + 2), (width, height))
         else:
             lanes = self.natural_vector_size(fl.Int(16))
             row = fl.Var("row")
-            self.output.split(y, y, row, 2, GUARD).split(y, yo, yi, self.strip_rows, GUARD).parallel(yo)
-            self.output.vectorize(x, 2 * lanes, GUARD)
+            self.output.split(y, y, row, 2, GUARD).split(y, yo, yi, strip_rows(), GUARD).parallel(yo)  # Rows of quads.
+            self.output.vectorize(x, vectors(2) * lanes, GUARD)
             corrected.compute_at(self.output, yi).vectorize(x, lanes)
             for stage in (mosaic, clean):
-                stage.store_at(self.output, yo).compute_at(self.output, yi).vectorize(x, lanes)
+                stage.store_at(self.output, yo).compute_at(self.output, yi).vectorize(
+                    x, lanes * vectors(1, "stage_vectors")
+                )

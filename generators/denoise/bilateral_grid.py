@@ -6,7 +6,25 @@ Pixels are summed into a coarse grid over position and brightness, the grid is b
 from collections.abc import Callable
 
 import forgeline as fl
-from generators.images import GUARD, TYPICAL_SIZE, c, estimate, gpu_pixels, parallel_strips, x, xo, y, yi, yo
+from generators.images import (
+    GUARD,
+    TYPICAL_SIZE,
+    block_size,
+    c,
+    estimate,
+    gpu_patches,
+    gpu_pixels,
+    parallel_strips,
+    patch_size,
+    power_of_two,
+    strip_rows,
+    vectors,
+    x,
+    xo,
+    y,
+    yi,
+    yo,
+)
 
 z = fl.Var("z")
 
@@ -20,7 +38,6 @@ def binomial(sample: Callable[[int], fl.FuncRef]) -> fl.Expr:
 @fl.generator(name="bilateral_grid")
 class BilateralGrid(fl.Generator):
     cell = fl.GeneratorParam(8)  # The side of a grid cell, in pixels.
-    strip_rows = fl.GeneratorParam(32)
 
     input = fl.InputBuffer(fl.Float(32), 2)  # From 0 to 1.
     bins = fl.InputScalar(fl.Int(32))  # Steps of brightness; differences of more than about one step count as edges.
@@ -63,17 +80,18 @@ class BilateralGrid(fl.Generator):
         for stage in (blur_z, blur_x):
             stage.compute_root().bound(c, 0, 2)
         if self.target().has_gpu_feature():
-            gpu_pixels(self.output)
-            gpu_pixels(blur_z.reorder(c, z, x, y).unroll(c), 16, 4)
+            gpu_patches(self.output, *patch_size(1, 1), *block_size())
+            cells = power_of_two("grid_width", 16, 4, 32), power_of_two("grid_height", 4, 1, 8)
+            gpu_pixels(blur_z.reorder(c, z, x, y).unroll(c), *cells)
             grid.compute_at(blur_z, xo).reorder(c, z, x, y).unroll(c).gpu_threads(x, y)
             grid.update().reorder(c, within.x, within.y, x, y).unroll(c).unroll(within.x).gpu_threads(x, y)
             gpu_pixels(blur_x.reorder(c, x, y, z).unroll(c)).gpu_blocks(z)
         else:
             lanes = self.natural_vector_size(fl.Float(32))
-            parallel_strips(self.output, self.strip_rows, lanes)
+            parallel_strips(self.output, strip_rows(), lanes * vectors())
             row.compute_at(self.output, yi).hoist_storage(self.output, yo).vectorize(x, lanes)
             for stage in (blur_z, blur_x):
-                stage.reorder(x, z, c, y).vectorize(x, lanes).parallel(y, 4, GUARD)
+                stage.reorder(x, z, c, y).vectorize(x, lanes).parallel(y, power_of_two("grid_rows", 4, 1, 8), GUARD)
             grid.compute_at(blur_z, y).vectorize(x, lanes)
             grid.update().reorder(c, within.x, x, within.y, y).unroll(c)
             blur_y.compute_at(blur_x, z).hoist_storage(blur_x, y).vectorize(x, lanes)

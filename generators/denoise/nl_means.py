@@ -15,6 +15,8 @@ from generators.images import (
     estimate,
     gpu_patches,
     in_shared_memory,
+    power_of_two,
+    vectors,
     x,
     xi,
     xo,
@@ -32,7 +34,6 @@ WEIGHT = 3  # The channel of the sums that adds up the weights.
 class NlMeans(fl.Generator):
     patch_radius = fl.GeneratorParam(3)
     search_radius = fl.GeneratorParam(3)
-    tile_rows = fl.GeneratorParam(32)
 
     input = fl.InputBuffer(fl.Float(32), 3)
     sigma = fl.InputScalar(fl.Float(32))  # The difference between pixels that is taken to be noise.
@@ -68,21 +69,23 @@ class NlMeans(fl.Generator):
         channels_innermost(padded.compute_at(self.output, xo))
         accumulate = sums.update().reorder(c, x, y, search.x, search.y).unroll(c)
         if self.target().has_gpu_feature():
-            # Each thread has a column of four pixels, whose patches overlap.
-            gpu_patches(self.output, 1, 4, 32, 4)
+            # Each thread has a column of pixels, whose patches overlap.
+            rows, height = power_of_two("thread_rows", 4, 2, 8), power_of_two("block_height", 4, 2, 16)
+            gpu_patches(self.output, 1, rows, 32, height)
             halo = 2 * (self.patch_radius + self.search_radius)
-            in_shared_memory(padded, self.output, (32 + halo, 16 + halo), (32, 4))
-            sums.bound_extent(x, 32).bound_extent(y, 16).split(y, y, yi, 4).unroll(yi).gpu_threads(x, y)
-            accumulate.split(y, y, yi, 4).unroll(yi).gpu_threads(x, y)
-            down.compute_at(sums, search.x).tile(x, y, xo, yo, xi, yi, 32, 4, GUARD)
+            in_shared_memory(padded, self.output, (32 + halo, rows * height + halo), (32, height))
+            sums.bound_extent(x, 32).bound_extent(y, rows * height).split(y, y, yi, rows).unroll(yi).gpu_threads(x, y)
+            accumulate.split(y, y, yi, rows).unroll(yi).gpu_threads(x, y)
+            down.compute_at(sums, search.x).tile(x, y, xo, yo, xi, yi, 32, rows, GUARD)
             down.reorder(yi, xo, xi, yo).unroll(yi).gpu_threads(xi, yo)
             difference.compute_at(down, xo).unroll(y)
         else:
             lanes = self.natural_vector_size(fl.Float(32))
-            width = 64
-            self.output.tile(x, y, xo, yo, xi, yi, width, self.tile_rows, GUARD).parallel(yo).vectorize(xi, lanes)
+            width, height = power_of_two("tile_width", 64, 64, 512), power_of_two("tile_rows", 32, 8, 64)
+            self.output.tile(x, y, xo, yo, xi, yi, width, height, GUARD).parallel(yo).vectorize(xi, lanes)
             sums.bound_extent(x, width).vectorize(x, lanes)
-            accumulate.vectorize(x, lanes)
+            accumulate.vectorize(x, lanes * vectors())
             padded.vectorize(x, lanes)
             difference.compute_at(sums, search.x).vectorize(x, lanes)
-            down.compute_at(sums, search.x).vectorize(x, lanes)
+            by_rows = fl.register_tunable("down_by_rows", fl.BooleanFragment())
+            down.compute_at(sums, y if by_rows else search.x).vectorize(x, lanes)

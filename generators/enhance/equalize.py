@@ -4,11 +4,16 @@ import forgeline as fl
 from generators.images import (
     GUARD,
     TYPICAL_SIZE,
+    block_size,
     c,
     channels_innermost,
     estimate,
     gpu_patches,
     parallel_strips,
+    patch_size,
+    power_of_two,
+    strip_rows,
+    vectors,
     x,
     y,
 )
@@ -20,25 +25,25 @@ level, band = fl.Var("level"), fl.Var("band")
 @fl.generator(name="equalize")
 class Equalize(fl.Generator):
     strength = fl.GeneratorParam(1.0)  # 0 leaves the image alone.
-    band_rows = fl.GeneratorParam(16)  # Each band of rows is counted on its own, in parallel.
 
     input = fl.InputBuffer(fl.UInt(8), 3)
     output = fl.OutputBuffer(fl.UInt(8), 3)
 
     def generate(self) -> None:
+        band_rows = power_of_two("band_rows", 16, 4, 64)  # Each band of rows is counted on its own, in parallel.
         columns, rows = self.input.dim(0), self.input.dim(1)
         gray = fl.Func("gray")
         red, green, blue = (fl.u16(self.input[x, y, channel]) for channel in range(3))
         gray[x, y] = fl.u8((77 * red + 150 * green + 29 * blue + 128) >> 8)
 
-        pixel = fl.RDom([(columns.min(), columns.extent()), (0, self.band_rows)], "pixel")
-        row = rows.min() + band * self.band_rows + pixel.y
+        pixel = fl.RDom([(columns.min(), columns.extent()), (0, band_rows)], "pixel")
+        row = rows.min() + band * band_rows + pixel.y
         pixel.where(row <= rows.max())
         counts = fl.Func("counts")
         counts[level, band] = 0
         counts[fl.i32(gray[pixel.x, fl.min(row, rows.max())]), band] += 1
 
-        bands = fl.RDom([(0, (rows.extent() + self.band_rows - 1) // self.band_rows)], "bands")
+        bands = fl.RDom([(0, (rows.extent() + band_rows - 1) // band_rows)], "bands")
         histogram = fl.Func("histogram")
         histogram[level] = 0
         histogram[level] += counts[level, bands.x]
@@ -66,14 +71,14 @@ class Equalize(fl.Generator):
             block, thread = fl.Var("block"), fl.Var("thread")
             shift.gpu_tile(level, block, thread, 256)
             cumulative.compute_at(shift, block).gpu_threads(level).update().unroll(brighter.x, 15)
-            gpu_patches(self.output, 1, 4, 64, 4)
+            gpu_patches(self.output, *patch_size(1, 4), *block_size(64, 4))
         else:
             lanes = self.natural_vector_size(fl.Int(32))
             counts.compute_root().vectorize(level, lanes).update().parallel(band)
-            gray.in_(counts).compute_at(counts, pixel.y).vectorize(x, 4 * lanes, GUARD)
+            gray.in_(counts).compute_at(counts, pixel.y).vectorize(x, lanes * vectors(4, "gray_vectors"), GUARD)
             histogram.vectorize(level, lanes).update().reorder(level, bands.x).vectorize(level, lanes)
             cumulative.compute_root()
-            parallel_strips(self.output, 32, 2 * lanes)
+            parallel_strips(self.output, strip_rows(), lanes * vectors(2))
 
     @staticmethod
     def _count_on_gpu(counts: fl.Func, pixel: fl.RDom, histogram: fl.Func, bands: fl.RDom) -> None:

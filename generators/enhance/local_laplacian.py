@@ -11,6 +11,7 @@ import forgeline as fl
 from generators.images import (
     GUARD,
     TYPICAL_SIZE,
+    block_size,
     c,
     channels_innermost,
     estimate,
@@ -18,6 +19,10 @@ from generators.images import (
     gpu_pixels,
     luma,
     parallel_strips,
+    patch_size,
+    power_of_two,
+    strip_rows,
+    vectors,
     x,
     xi,
     xo,
@@ -42,7 +47,6 @@ class Level:
 @fl.generator(name="local_laplacian")
 class LocalLaplacian(fl.Generator):
     levels = fl.GeneratorParam(8)
-    strip_rows = fl.GeneratorParam(64)
 
     input = fl.InputBuffer(fl.UInt(16), 3)
     samples = fl.InputScalar(fl.Int(32))  # How many reference brightnesses; at least 2.
@@ -111,8 +115,8 @@ class LocalLaplacian(fl.Generator):
 
     def _schedule_cpu(self, pyramid: list[Level], results: list[fl.Func]) -> None:
         lanes = self.natural_vector_size(fl.Float(32))
-        parallel_strips(self.output, self.strip_rows, lanes)
-        results[0].compute_at(self.output, yi).vectorize(x, lanes)
+        parallel_strips(self.output, strip_rows(64), lanes * vectors())
+        results[0].compute_at(self.output, yi).vectorize(x, lanes * vectors(1, "result_vectors"))
         pyramid[0].guide.compute_root().parallel(y, 32).vectorize(x, lanes)
         for depth, level in enumerate(pyramid[1:], 1):
             level.guide.compute_root().vectorize(x, lanes)
@@ -121,7 +125,7 @@ class LocalLaplacian(fl.Generator):
             results[depth].vectorize(x, lanes)
             if depth <= 4:
                 level.guide.parallel(y, 16, GUARD)
-                level.remapped.split(y, yo, yi, 8, GUARD).parallel(yo)
+                level.remapped.split(y, yo, yi, power_of_two("pyramid_rows", 8, 4, 32), GUARD).parallel(yo)
             if depth <= 3:
                 results[depth].store_at(self.output, yo).compute_at(self.output, yi).fold_storage(y, 4)
             else:
@@ -134,13 +138,14 @@ class LocalLaplacian(fl.Generator):
             pyramid[1].remapped_rows.compute_at(coarse, yi)
 
     def _schedule_gpu(self, pyramid: list[Level], results: list[fl.Func]) -> None:
-        gpu_pixels(self.output)
-        gpu_pixels(pyramid[0].guide.compute_root())
+        patch, block = patch_size(1, 1), block_size()
+        gpu_patches(self.output, *patch, *block)
+        gpu_patches(pyramid[0].guide.compute_root(), *patch, *block)
         for depth, level in enumerate(pyramid[1:], 1):
             gpu_pixels(level.guide.compute_root())
             gpu_pixels(results[depth].compute_root())
             level.remapped.compute_root()
             if depth == 1:
-                gpu_patches(level.remapped, 1, 4).gpu_blocks(k)
+                gpu_patches(level.remapped, 1, power_of_two("pyramid_rows", 4, 2, 8)).gpu_blocks(k)
             else:
                 gpu_pixels(level.remapped).gpu_blocks(k)

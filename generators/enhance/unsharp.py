@@ -5,6 +5,7 @@ import math
 import forgeline as fl
 from generators.images import (
     TYPICAL_SIZE,
+    block_size,
     c,
     channels_innermost,
     estimate,
@@ -13,6 +14,9 @@ from generators.images import (
     in_shared_memory,
     luma,
     parallel_strips,
+    patch_size,
+    strip_rows,
+    vectors,
     x,
     y,
     yi,
@@ -31,8 +35,6 @@ def gaussian_weights(sigma: float) -> list[float]:
 @fl.generator(name="unsharp")
 class Unsharp(fl.Generator):
     sigma = fl.GeneratorParam(1.5)
-    strip_rows = fl.GeneratorParam(64)
-    thread_rows = fl.GeneratorParam(4)
 
     input = fl.InputBuffer(fl.UInt(8), 3)
     amount = fl.InputScalar(fl.Float(32))
@@ -57,18 +59,22 @@ class Unsharp(fl.Generator):
 
         estimate([self.input, self.output], *TYPICAL_SIZE, 3)
         self.amount.set_estimate(1.0)
+        strip = strip_rows(64)  # The param file sets it for some targets, whichever schedule they use.
         if self.using_autoscheduler():
             return
         channels_innermost(self.output)
         if self.target().has_gpu_feature():
-            gpu_patches(self.output, 1, self.thread_rows, 32, 8)
+            (columns, rows), (width, height) = patch_size(1, 4), block_size(32, 8)
+            gpu_patches(self.output, columns, rows, width, height)
             halo = 2 * len(sides)
-            in_shared_memory(gray, self.output, (32 + halo, 8 * self.thread_rows + halo), (32, 8))
+            in_shared_memory(gray, self.output, (columns * width + halo, rows * height + halo), (width, height))
             in_registers(across, self.output)
             in_registers(detail, self.output)
         else:
             lanes = self.natural_vector_size(fl.Float(32))
-            parallel_strips(self.output, self.strip_rows, 2 * lanes)
+            parallel_strips(self.output, strip, lanes * vectors(2))
             detail.compute_at(self.output, x).vectorize(x)
             for stage in (gray, across):
-                stage.store_at(self.output, yo).compute_at(self.output, yi).vectorize(x, 2 * lanes)
+                stage.store_at(self.output, yo).compute_at(self.output, yi).vectorize(
+                    x, lanes * vectors(2, "stage_vectors")
+                )

@@ -3,12 +3,16 @@
 import forgeline as fl
 from generators.images import (
     TYPICAL_SIZE,
+    block_size,
     estimate,
     gpu_patches,
     in_registers,
     in_shared_memory,
     luma,
     parallel_strips,
+    patch_size,
+    strip_rows,
+    vectors,
     x,
     y,
     yi,
@@ -19,7 +23,6 @@ from generators.images import (
 @fl.generator(name="harris")
 class Harris(fl.Generator):
     sensitivity = fl.GeneratorParam(0.04)  # How heavily edges are penalised.
-    strip_rows = fl.GeneratorParam(32)
 
     input = fl.InputBuffer(fl.Float(32), 3)
     output = fl.OutputBuffer(fl.Float(32), 2)
@@ -46,12 +49,15 @@ class Harris(fl.Generator):
         if self.using_autoscheduler():
             return
         if self.target().has_gpu_feature():
-            gpu_patches(self.output, 2, 4, 32, 4)
-            in_shared_memory(gray, self.output, (64 + 4, 16 + 4), (32, 4))
+            (columns, rows), (width, height) = patch_size(2, 4), block_size(32, 4)
+            gpu_patches(self.output, columns, rows, width, height)
+            in_shared_memory(gray, self.output, (columns * width + 4, rows * height + 4), (width, height))
             in_registers(gradient, self.output)
             in_registers(tensor_rows, self.output)
         else:
             lanes = self.natural_vector_size(fl.Float(32))
-            parallel_strips(self.output, self.strip_rows, lanes)
+            parallel_strips(self.output, strip_rows(), lanes * vectors())
             for stage in (gray, gradient, tensor_rows):
-                stage.store_at(self.output, yo).compute_at(self.output, yi).vectorize(x, lanes)
+                stage.store_at(self.output, yo).compute_at(self.output, yi).vectorize(
+                    x, lanes * vectors(1, "stage_vectors")
+                )

@@ -7,12 +7,17 @@ composite each level over the enlarged level below it.
 import forgeline as fl
 from generators.images import (
     TYPICAL_SIZE,
+    block_size,
     c,
     channels_innermost,
     estimate,
     gpu_patches,
     gpu_pixels,
     parallel_strips,
+    patch_size,
+    power_of_two,
+    strip_rows,
+    vectors,
     x,
     y,
     yi,
@@ -27,7 +32,6 @@ LARGE_LEVELS = 4  # Coarser levels hold too few pixels to repay vectors, threads
 @fl.generator(name="interpolate")
 class Interpolate(fl.Generator):
     levels = fl.GeneratorParam(10)
-    strip_rows = fl.GeneratorParam(32)
 
     input = fl.InputBuffer(fl.Float(32), 3)
     output = fl.OutputBuffer(fl.Float(32), 3)
@@ -63,7 +67,7 @@ class Interpolate(fl.Generator):
             return
         channels_innermost(self.output)
         if self.target().has_gpu_feature():
-            gpu_patches(self.output, 1, 2, 32, 8)
+            gpu_patches(self.output, *patch_size(1, 2), *block_size())
             for stage in pulled[1:] + pushed[1:-1]:
                 gpu_pixels(channels_innermost(stage.compute_root(), 4)).never_partition_all()
         else:
@@ -75,11 +79,11 @@ class Interpolate(fl.Generator):
 
     def _schedule_cpu(self, pulled: list[fl.Func], vertical_passes: list[fl.Func], pushed: list[fl.Func]) -> None:
         lanes = self.natural_vector_size(fl.Float(32))
-        parallel_strips(self.output, self.strip_rows, lanes)
+        parallel_strips(self.output, strip_rows(), lanes * vectors())
         for depth, (stage, rows) in enumerate(zip(pulled, vertical_passes, strict=True), 1):
             stage.compute_root().bound(c, 0, 4).never_partition_all()
             if depth <= LARGE_LEVELS:
-                channels_innermost(stage, 4).vectorize(x, lanes).parallel(y, 8)
+                channels_innermost(stage, 4).vectorize(x, lanes).parallel(y, power_of_two("pyramid_rows", 8, 4, 32))
                 channels_innermost(rows.compute_at(stage, y), 4).vectorize(x, lanes)
         for depth, stage in enumerate(pushed, 1):
             stage.compute_root().bound(c, 0, 4)

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 import forgeline as fl
 from generators.images import (
     TYPICAL_SIZE,
+    block_size,
     c,
     channels_innermost,
     estimate,
     gpu_pixels,
     parallel_strips,
+    strip_rows,
+    vectors,
     x,
     xi,
     xo,
@@ -36,7 +39,6 @@ class Kernel:
 @fl.generator(name="resize")
 class Resize(fl.Generator):
     lobes = fl.GeneratorParam(3)
-    strip_rows = fl.GeneratorParam(16)
 
     input = fl.InputBuffer(fl.UInt(8), 3)
     scale = fl.InputScalar(fl.Float(32))  # Output pixels for each input pixel.
@@ -67,16 +69,17 @@ class Resize(fl.Generator):
             kernel.weight.gpu_tile(x, xo, xi, 32)
             kernel.total.compute_at(kernel.weight, xi)
             for total, consumer in ((down, columns.compute_root()), (across, self.output)):
-                gpu_pixels(consumer, 64, 4)
+                gpu_pixels(consumer, *block_size(64, 4))
                 total.compute_at(consumer, xi).unroll(c).update().reorder(c, taps).unroll(c)
         else:
             lanes = self.natural_vector_size(fl.Float(32))
             kernel.weight.vectorize(x, lanes)
             kernel.raw.compute_at(kernel.weight, x).vectorize(x)
             kernel.total.compute_at(kernel.weight, x).vectorize(x).update().vectorize(x)
-            parallel_strips(self.output, self.strip_rows, lanes)
-            columns.compute_at(self.output, yi).vectorize(x, 2 * lanes)
-            for total, consumer, width in ((down, columns, 2 * lanes), (across, self.output, lanes)):
+            down_lanes, across_lanes = lanes * vectors(2, "down_vectors"), lanes * vectors(1, "across_vectors")
+            parallel_strips(self.output, strip_rows(16), across_lanes)
+            columns.compute_at(self.output, yi).vectorize(x, down_lanes)
+            for total, consumer, width in ((down, columns, down_lanes), (across, self.output, across_lanes)):
                 total.compute_at(consumer, x).bound_extent(x, width).vectorize(x).unroll(c)
                 total.update().reorder(x, c, taps).vectorize(x).unroll(c)
 

@@ -139,9 +139,13 @@ def _build(
 
 def _warn_of_stale_tables(project: Project) -> None:
     """Evaluating found out, and left the cause in a file, so each later build can say it again for one small read."""
-    for path, (table, remedy) in project.session.analysis.tuned_tables.items():
-        with contextlib.suppress(KeyError, OSError), open(path, encoding="utf-8") as file:
-            if (cause := file.read()) and project.session.nodes.is_finished(path):
+    analysis, nodes = project.session.analysis, project.session.nodes
+    for path, (table, remedy) in analysis.tuned_tables.items():
+        key = analysis.graph.producers[path].key
+        if nodes.has(key) and nodes.is_finished(key):
+            with open(path, encoding="utf-8") as file:
+                cause = file.read()
+            if cause:
                 project.console.warn(f"{table.site}: [target.{table.selector.text}] is stale: {cause}; run `{remedy}`")
 
 
