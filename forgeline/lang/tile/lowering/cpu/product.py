@@ -21,12 +21,14 @@ from forgeline.ir.stmt import Block, For, If, Let, TileProduct
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cpu.elements import Lanes, Tiles
 from forgeline.lang.tile.lowering.cpu.nests import Span, nest, row, vector_axis
+from forgeline.lang.tile.lowering.cpu.prefetch import line_prefetches, rows_ahead
 from forgeline.lang.tile.lowering.cpu.processor import Processor
 from forgeline.lang.tile.lowering.cpu.sinks import Copy, Sink
 from forgeline.lang.tile.lowering.cpu.vectors import transposed
 from forgeline.lang.tile.lowering.cpu.workspace import Temporary, rounded_up
 
 _MOST_DEPTH_BYTES = 2048
+_ROWS_AHEAD = 4
 _PIPELINED_PRODUCTS = 8  # With fewer totals than this, each waits for its last sum.
 
 
@@ -56,15 +58,19 @@ def result_tile(tiles: Tiles, dot: p.Dot) -> Temporary:
 
 
 class _Pack(Sink):
-    def __init__(self, value: p.Value, tile: Temporary, place: Callable[[Expr], list[Expr]]) -> None:
+    def __init__(self, value: p.Value, tile: Temporary, place: Callable[[Expr], list[Expr]], ahead: int = 0) -> None:
         """`place` gives the position in the tile of the first lane, from that on the operand's axis."""
         self.shape, self.reads, self._tile, self._place = value.shape, [value.element], tile, place
+        self._ahead = ahead
 
     def step(self, at: Lanes) -> None:
         element = cast(self._tile.type, at.vector(self.reads[0]))
         element = element if at.exists is None else select(at.exists, element, 1)
         *outer, first = self._place(at.start)
         at.statements.append(self._tile.store([*outer, ramp(first, 1, at.lanes)], element))
+        if self._ahead and at.exists is None:
+            place = self._tile.load([*outer, first + self._ahead]).args[0]
+            at.statements += line_prefetches(self._tile.name, place, at.lanes, self._tile.type)
 
 
 class _Product:
@@ -138,7 +144,14 @@ class _Product:
         wide = next(
             narrow * factor for factor in (4, 2, 1) if factor == 1 or (depth.most or 1) % (narrow * factor) == 0
         )
-        body = row(self._tiles, [sink], positions, self._dot.axis, depth, (wide, narrow))
+        body = row(
+            self._tiles,
+            [sink, rows_ahead(self._tiles, value, axis, rows)],
+            positions,
+            self._dot.axis,
+            depth,
+            (wide, narrow),
+        )
         return (For(number.data, ZERO, const(rows), body),)
 
     def _pack_right(self) -> Block:
@@ -159,9 +172,18 @@ class _Product:
 
     def _pack_across(self) -> Block:
         number, width, first = self._counter("depth"), self._block.columns, self._columns.begin
-        sink = _Pack(self._dot.right, self._panels, lambda start: [(start - first) // width, number * width])
+        sink = _Pack(
+            self._dot.right, self._panels, lambda start: [(start - first) // width, number * width], _ROWS_AHEAD * width
+        )
         positions = self._positions | {self._dot.axis.name: self._depth.begin + number}
-        body = row(self._tiles, [sink], positions, self._n, self._columns, (width, width))
+        body = row(
+            self._tiles,
+            [sink, rows_ahead(self._tiles, self._dot.right, self._dot.axis, _ROWS_AHEAD)],
+            positions,
+            self._n,
+            self._columns,
+            (width, width),
+        )
         return (For(number.data, ZERO, self._depth.count, body),)
 
     def _pack_down(self) -> Block:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from forgeline.ir import stmt as s
 from forgeline.ir.expr import Expr
 from forgeline.lang.tile import program as p
@@ -9,6 +11,7 @@ from forgeline.lang.tile.lowering.cpu import sinks
 from forgeline.lang.tile.lowering.cpu.elements import Elements, Tiles
 from forgeline.lang.tile.lowering.cpu.fusion import fused_values
 from forgeline.lang.tile.lowering.cpu.nests import nest, sources_of
+from forgeline.lang.tile.lowering.cpu.prefetch import lookahead
 from forgeline.lang.tile.lowering.cpu.product import multiply, result_tile
 from forgeline.lang.tile.lowering.cpu.sinks import Copy, Sink
 from forgeline.lang.tile.lowering.cpu.workspace import Temporary
@@ -17,12 +20,14 @@ from forgeline.lang.tile.lowering.uses import is_in_place
 
 
 def lower_turn(loop: p.Loop, tiles: Tiles) -> s.Block:
-    return _Body(tiles, fused_values(loop, tiles.uses)).lowered(loop.body)
+    return _Body(tiles, fused_values(loop, tiles.uses), loop).lowered(loop.body)
 
 
 class _Body:
-    def __init__(self, tiles: Tiles, fused: set[str]) -> None:
-        self._tiles, self._fused = tiles, fused
+    def __init__(self, tiles: Tiles, fused: set[str], loop: p.Loop | None) -> None:
+        """`loop` is the one whose body this is, unless it is a branch."""
+        self._tiles, self._fused, self._owner = tiles, fused, loop
+        self._passes: Counter[frozenset[p.Axis]] = Counter()
         self._statements: list[s.Stmt] = []
         self._waiting: list[Sink] = []  # For others that can share their nest.
 
@@ -32,12 +37,16 @@ class _Body:
         self._flush()
         return tuple(self._statements)
 
-    def _inner(self, body: p.Operations) -> s.Block:
-        return _Body(self._tiles, self._fused).lowered(body)
+    def _inner(self, body: p.Operations, loop: p.Loop | None = None) -> s.Block:
+        return _Body(self._tiles, self._fused, loop).lowered(body)
 
     def _flush(self) -> None:
-        if self._waiting:
-            self._statements += nest(self._tiles, self._waiting)
+        if not self._waiting:
+            return
+        self._passes[shape := frozenset(self._waiting[0].shape)] += 1
+        if self._passes[shape] == 2 and self._owner and shape:
+            self._waiting += lookahead(self._tiles, self._owner, self._waiting)
+        self._statements += nest(self._tiles, self._waiting)
         self._waiting = []
 
     def _operation(self, op: p.Operation) -> None:
@@ -114,7 +123,7 @@ class _Body:
         places = {carry: self._carried_tile(loop, carry) for carry in loop.carries}
         before = [stmt for carry, tile in places.items() for stmt in self._copy(carry.initial, tile)]
         body = [stmt for carry, tile in places.items() for stmt in self._found_in(carry.value, tile)]
-        body += [*self._inner(loop.body), *self._updates(places)]
+        body += [*self._inner(loop.body, loop), *self._updates(places)]
         after = [stmt for carry, tile in places.items() for stmt in self._found_in(carry.result, tile)]
         return (*before, *serial_loops(loop.ranges, tuple(body)), *after)
 
