@@ -19,6 +19,7 @@ from forgeline.ir.types import Type
 
 # A cache that keeps nothing is a correct one.
 _RUNTIME: dict[str, Callable[..., Any]] = dict.fromkeys(("fl_rt_cache_load", "fl_rt_cache_store"), lambda *_: 0)
+_RUNTIME["fl_num_threads"] = lambda: 2
 _STORED_AS = {"bfloat16": "uint16", "handle": "uint64"}
 
 
