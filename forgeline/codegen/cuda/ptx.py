@@ -22,6 +22,7 @@ from forgeline.ir.expr import Op
 from forgeline.ir.instructions import AMPERE, HOPPER
 from forgeline.ir.module import Kernel, Module
 from forgeline.ir.stmt import Barrier, Instruction, Store
+from forgeline.ir.types import BFLOAT16
 
 _SHARED = Value("ptr addrspace(3)", "@shared_memory")
 _TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
@@ -110,7 +111,7 @@ class Assemblies:
     def __init__(self, module: Module) -> None:
         self._module = module
         self._texts: dict[int, str] = {}
-        self._newest_level = min(max(kernel.oldest_arch for kernel in module.kernels), AMPERE)
+        self._newest_level = min(max(map(_best_level, module.kernels)), AMPERE)
         # Of the PTX that is shipped for GPUs without a cubin.
         self.fallback_arch = min(*(kernel.oldest_arch for kernel in module.kernels), AMPERE)
 
@@ -131,6 +132,12 @@ class Assemblies:
             elif kernel.oldest_arch == HOPPER:
                 text = text.replace(f".target sm_{level}\n", f".target sm_{HOPPER}a\n", 1)
         return text
+
+
+def _best_level(kernel: Kernel) -> int:
+    """From sm_80 on, one instruction rounds to bfloat16."""
+    has_bfloats = kernel.is_final and any(buffer.type is BFLOAT16 for buffer in kernel.buffers)
+    return AMPERE if has_bfloats else kernel.oldest_arch
 
 
 def _emptied(kernel: Kernel) -> Kernel:
