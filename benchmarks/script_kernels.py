@@ -100,3 +100,75 @@ def weigh_lines(size: int) -> int:
     for x, y in fan(size):
         total += (x ^ y) & 15
     return total
+
+
+@fl.function
+def correlate(
+    signal: Annotated[Tensor, In(int, "n")],
+    taps: Annotated[Tensor, In(int, "k")],
+    out: Annotated[Tensor, Out(int, "m")],
+) -> None:
+    for i in range(out.shape[0]):
+        total = 0
+        for j in range(taps.shape[0]):
+            total += signal[i + j] * taps[j]
+        out[i] = total
+
+
+@fl.function
+def flat_product(
+    size: int,
+    a: Annotated[Tensor, In(float, "n")],
+    b: Annotated[Tensor, In(float, "n")],
+    out: Annotated[Tensor, Out(float, "n")],
+) -> None:
+    out[:] = 0
+    for i in range(size):
+        for k in range(size):
+            for j in range(size):
+                out[i * size + j] += a[i * size + k] * b[k * size + j]
+
+
+@fl.function
+def edit_distance(a: Bytes, b: Annotated[Tensor, In(fl.UInt(8), "m")], row: Annotated[Tensor, Out(int, "r")]) -> int:
+    for j in range(len(b) + 1):
+        row[j] = j
+    for i in range(len(a)):
+        corner = row[0]
+        row[0] = i + 1
+        for j in range(len(b)):
+            above = row[j + 1]
+            row[j + 1] = min(above + 1, row[j] + 1, corner + (a[i] != b[j]))
+            corner = above
+    return int(row[len(b)])
+
+
+@fl.function
+def count_found(ordered: Annotated[Tensor, In(int, "n")], wanted: Annotated[Tensor, In(int, "m")]) -> int:
+    found = 0
+    for i in range(len(wanted)):
+        low, high = 0, len(ordered)
+        while low < high:
+            middle = (low + high) // 2
+            if ordered[middle] < wanted[i]:
+                low = middle + 1
+            else:
+                high = middle
+        if low < len(ordered) and ordered[low] == wanted[i]:
+            found += 1
+    return found
+
+
+@fl.function
+def sparse_product(
+    starts: Annotated[Tensor, In(int, "r")],
+    columns: Annotated[Tensor, In(int, "z")],
+    entries: Annotated[Tensor, In(int, "z")],
+    x: Annotated[Tensor, In(int, "n")],
+    y: Annotated[Tensor, Out(int, "m")],
+) -> None:
+    for row in range(len(y)):
+        total = 0
+        for at in range(starts[row], starts[row + 1]):
+            total += entries[at] * x[columns[at]]
+        y[row] = total

@@ -44,6 +44,10 @@ def _workloads() -> dict[Any, Callable[[], list[Any]]]:
     def noise(*shape: int) -> Any:
         return np.random.default_rng(0).random(shape, np.float32)
 
+    def integers(count: int, end: int) -> Any:
+        return np.random.default_rng(count).integers(0, end, count, np.int32)
+
+    starts = np.cumsum(integers(20_001, 16), dtype=np.int32)
     return {
         kernels.histogram: lambda: [_runs_of_bytes(1 << 20), np.zeros(256, np.int32)],
         kernels.saxpy: lambda: [np.float32(3), noise(1 << 16), np.zeros(1 << 16, np.float32)],
@@ -52,6 +56,14 @@ def _workloads() -> dict[Any, Callable[[], list[Any]]]:
         kernels.count_primes: lambda: [np.zeros(1 << 19, np.uint8)],
         kernels.insertion_sort: lambda: [(noise(3000) * 1e6).astype(np.int32), np.zeros(3000, np.int32)],
         kernels.fractal: lambda: [np.zeros((256, 384), np.int32)],
+        kernels.correlate: lambda: [integers(20_063, 100), integers(64, 100), np.zeros(20_000, np.int32)],
+        kernels.flat_product: lambda: [128, noise(128 * 128), noise(128 * 128), np.zeros(128 * 128, np.float32)],
+        kernels.edit_distance: lambda: [_runs_of_bytes(700), _runs_of_bytes(800), np.zeros(801, np.int32)],
+        kernels.count_found: lambda: [np.sort(integers(50_000, 100_000)), integers(10_000, 100_000)],
+        kernels.sparse_product: lambda: [
+            *(starts, integers(starts[-1], 5000), integers(starts[-1], 100)),
+            *(integers(5000, 100), np.zeros(20_000, np.int32)),
+        ],
         kernels.weigh_runs: lambda: [_runs_of_bytes(1 << 20)],
         kernels.weigh_lines: lambda: [1000],
     }

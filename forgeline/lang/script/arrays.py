@@ -18,7 +18,7 @@ from forgeline.ir.types import HANDLE, INT32, INT64, Type
 from forgeline.lang.script import scalars
 from forgeline.lang.script.annotations import scalar_type
 from forgeline.lang.script.code import Code, folded
-from forgeline.lang.script.flow import Discard
+from forgeline.lang.script.flow import Discard, Indexing
 from forgeline.lang.script.scalars import Symbolic, Value, converted, describe
 
 _MOST_ELEMENTS = 2**31 - 1
@@ -130,6 +130,16 @@ def integer(value: Value, what: str) -> Expr:
 def checked_index(code: Code, label: str, given: Value, extent: Expr) -> Expr:
     """A negative index counts from the end."""
     written = integer(given, "an index")
+    with code.into([]) as checks:
+        index = _checked_index(code, label, written, extent)
+    if code.is_embedded or not index.reads:
+        code.block += checks
+    else:
+        code.block.append(Indexing(code.fresh_name("check"), checks, written=written, extent=extent, index=index))
+    return index
+
+
+def _checked_index(code: Code, label: str, written: Expr, extent: Expr) -> Expr:
     unsigned = written.type.with_kind("uint")
     size = folded(cast(written.type, extent))
     message = ("index ", written, f" is out of range for {label}, of size ", extent)

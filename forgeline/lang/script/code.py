@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from forgeline.arith.fold import fold
 from forgeline.contract.errors import ForgelineError
@@ -15,7 +16,7 @@ from forgeline.ir.stmt import Allocate, Assert, Dim, Fault, If, Memory, Odds, St
 from forgeline.ir.types import INT64, Type
 from forgeline.ir.visit import find, rewrite
 from forgeline.lang.definition import Body
-from forgeline.lang.script.flow import Leave, Region
+from forgeline.lang.script.flow import Counted, Leave, Region
 from forgeline.lang.script.source import Source
 
 MOST_STATEMENTS = 10_000
@@ -171,12 +172,12 @@ class Code:
         self.assigned = _meet(self.assigned, other)
 
     @contextmanager
-    def region(self, *, repeats: bool = False) -> Iterator[str]:
+    def region(self, *, repeats: bool = False, kind: Callable[..., Region] = Region) -> Iterator[str]:
         label = self.fresh_name("left")
         self._exits[label] = None
         with self.into([]) as body:
             yield label
-        self.emit(Region(label, body, repeats))
+        self.emit(kind(label, body, repeats))
         self.assigned = _meet(None if repeats else self.assigned, self._exits.pop(label))
 
     def leave(self, label: str, condition: Expr = TRUE) -> None:
@@ -194,7 +195,7 @@ class Code:
         self.store(counter, begin)
         self.counters.add(counter.data)
         surely_runs = folded(lt(begin, end)) is TRUE  # Then what its body assigns is set after it.
-        with self.region(repeats=True) as loop:
+        with self.region(repeats=True, kind=partial(Counted, counter=counter, begin=begin, end=end)) as loop:
             self.leave(loop, FALSE if surely_runs else ~lt(counter, end))
             yield counter
             self.store(counter, counter + 1)

@@ -24,6 +24,24 @@ class Region(Stmt):
     BLOCKS = ("body",)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Counted(Region):
+    """A loop whose counter goes up by one from `begin`, and is below `end` wherever the user's code sees it."""
+
+    counter: Expr
+    begin: Expr
+    end: Expr
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Indexing(Region):
+    """Its body checks `written` against `extent`, and stores in `index` the position that it stands for."""
+
+    written: Expr
+    extent: Expr
+    index: Expr
+
+
 @dataclass(frozen=True, slots=True)
 class Leave(Stmt):
     label: str

@@ -52,6 +52,6 @@ class _Analysis:
 
     def _loop(self, label: str, body: Sequence[Stmt]) -> _Names:
         earlier = self._at_heads.get(label, frozenset())
-        self._at_heads[label] = self.live_before(body, earlier)
+        self._at_heads[label] = earlier | self.live_before(body, earlier)
         self.has_grown |= self._at_heads[label] != earlier
         return self._at_heads[label]

@@ -32,6 +32,7 @@ from forgeline.lang.script.flow import Structurer, Yield
 from forgeline.lang.script.frame import Frame
 from forgeline.lang.script.scalars import Value
 from forgeline.lang.script.source import Source
+from forgeline.lang.script.versioning import version_loops
 
 MOST_CALLS_UNDER_WAY = 1000
 _MOST_STACK_BYTES_IN_CALLEE = 256
@@ -146,7 +147,7 @@ def _function(frame: Frame, arguments: Mapping[str, Value], signature: Signature
         _check_flat(frame.source, type_)
     elif type_ is not None and declared_result(frame.source) is None:
         raise ForgelineError(f"{frame.source.name} is recursive or not inlined, so its result must be annotated")
-    flags, work = _structured(code, code.block)
+    flags, work = _structured(code, version_loops(code.block))
     results = [Local(result_buffer(position), leaf) for position, leaf in enumerate(leaves(type_ or ()))]
     opening = (
         Assert(~IS_QUERY, Fault.CONSTRAINT, ("an array has no memory, and only a pipeline answers bounds queries",)),
@@ -166,6 +167,7 @@ def _stream(frame: Frame, arguments: Mapping[str, Value], signature: Signature, 
         code.emit(Yield(next(points), tuple(leaves(values.coerced(item, type_, f"an item of {frame.source.name}")))))
 
     read_body(frame, arguments, produce)
+    code.block = list(version_loops(code.block))
     built = machine.build_machine(code, signature)
     flags, work = _structured(code, built.body)
     calls_pipelines = any(body.signature.results is None for body in code.callees.bodies.values())

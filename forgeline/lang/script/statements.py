@@ -31,6 +31,10 @@ class _Return(NamedTuple):
     site: Site
 
 
+def _conjuncts(test: ast.expr) -> list[ast.expr]:
+    return test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
+
+
 class Statements:
     """`consume` reads what is done with each item, if the function is a stream."""
 
@@ -169,8 +173,10 @@ class Statements:
         code = self._code
         with code.region() as whole:
             with code.region(repeats=True) as loop:
-                condition = self._expressions.condition(node.test)
-                code.leave(loop, {TRUE: FALSE, FALSE: TRUE}.get(condition, ~condition))
+                for test in _conjuncts(node.test):  # Apart, each shows what it means for the indices after it.
+                    if code.assigned is not None:
+                        condition = self._expressions.condition(test)
+                        code.leave(loop, {TRUE: FALSE, FALSE: TRUE}.get(condition, ~condition))
                 self._turn(whole if node.orelse else loop, node.body)
             self._block(node.orelse)
 
