@@ -11,6 +11,14 @@
 #include "core/memory.c"
 #include "core/cache.c"
 
+#include "solver/shape.h"
+#include "solver/columns.c"
+#include "solver/consistency.c"
+#include "solver/slices.c"
+#include "solver/plan.c"
+#include "solver/descent.c"
+#include "solver/interface.c"
+
 #ifdef SYSTEM_HAS_ONE_THREAD
 #include "core/no_pool.c"
 #else

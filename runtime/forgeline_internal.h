@@ -82,6 +82,18 @@ int fl_rt_variant_index(fl_rt_dispatcher_t *dispatcher);
 const char *fl_rt_variant_name(fl_rt_dispatcher_t *dispatcher);
 int fl_rt_variant_set(fl_rt_dispatcher_t *dispatcher, const char *target);
 
+/* ---- Solvers. Their exported functions only add the last arguments; solver/shape.h has the rest. ---- */
+
+typedef struct fl_rt_solver_t fl_rt_solver_t;
+typedef struct fl_rt_solver_shape_t fl_rt_solver_shape_t;
+
+fl_rt_solver_t *fl_rt_solver_create(const fl_rt_solver_shape_t *shape, const fl_metadata_t *function,
+                                    int (*step)(void **argv));
+void fl_rt_solver_destroy(fl_rt_solver_t *solver);
+int fl_rt_solver_move(fl_rt_solver_t *solver, void *data, int32_t count, const char *method, int32_t action,
+                      int32_t owner);
+int fl_rt_solver_solve(fl_rt_solver_t *solver, const fl_solver_options_t *options, fl_solver_summary_t *summary);
+
 /* ---- Profiling ---- */
 
 typedef struct fl_rt_profile_t fl_rt_profile_t;

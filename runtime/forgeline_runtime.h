@@ -219,6 +219,56 @@ int fl_cuda_check(void);
 /* Hand the current context's idle device memory back to the driver. */
 int fl_cuda_release_unused_memory(void);
 
+/* ---- Solvers: what name_solve() takes and gives. A cost is half the sum of the squared residuals, or of their
+ * losses. ---- */
+
+typedef struct fl_solver_progress_t {
+    double cost;       /* of the best values so far */
+    double trial_cost; /* of this iteration's step */
+    double damping;
+    int32_t iteration; /* from 1 */
+    int32_t linear_iterations;
+    int32_t is_accepted;
+} fl_solver_progress_t;
+
+/* A tolerance of 0 turns its test off. */
+typedef struct fl_solver_options_t {
+    int32_t max_iterations;
+    int32_t max_linear_iterations; /* of conjugate gradients, in each iteration */
+    double initial_damping;        /* as a share of the diagonal of J'J */
+    double cost_tolerance;         /* stop when a step changes the cost by less than this share */
+    double gradient_tolerance;     /* or the gradient's norm is no more than this */
+    double step_tolerance;         /* or the step's norm is less than this share of the variables' */
+    double linear_tolerance;       /* how inexactly each linear system may be solved */
+    double target_cost;            /* stop when the cost is no more than this */
+    /* NULL, or called after each iteration. It may get the variables, and returns other than 0 to stop. */
+    int (*progress)(const fl_solver_progress_t *progress, void *user);
+    void *user;
+} fl_solver_options_t;
+
+fl_solver_options_t fl_solver_defaults(void);
+
+enum {
+    FL_SOLVER_COST_TOLERANCE,
+    FL_SOLVER_GRADIENT_TOLERANCE,
+    FL_SOLVER_STEP_TOLERANCE,
+    FL_SOLVER_TARGET_COST,
+    FL_SOLVER_MAX_ITERATIONS, /* with this reason and those after it, the solver has not converged */
+    FL_SOLVER_NO_PROGRESS,    /* no step lowers the cost, however damped */
+    FL_SOLVER_CALLBACK,
+    FL_SOLVER_NAN /* in a residual, a derivative or a step; or the first cost is infinite */
+};
+
+/* "cost_tolerance", "nan" and so on. */
+const char *fl_solver_reason_name(int32_t reason);
+
+typedef struct fl_solver_summary_t {
+    double initial_cost, final_cost;
+    uint64_t bytes; /* of the arrays that it works in; with CUDA, on the device */
+    int32_t iterations, linear_iterations;
+    int32_t reason;
+} fl_solver_summary_t;
+
 /* ---- Metadata: what name_metadata() returns ---- */
 
 /* A scalar, in the member of its own type. */

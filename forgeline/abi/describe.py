@@ -13,6 +13,11 @@ def describe(signature: Signature) -> list[str]:
     """The function's own documentation, then a line for each argument."""
     first, _, rest = signature.doc.strip().partition("\n")
     documentation = [first, *dedent(rest).splitlines(), ""] if first else []
+    if signature.solver:
+        variables, factors = (
+            [each.name for each in table] for table in (signature.solver.pools, signature.solver.factors)
+        )
+        return [*documentation, f"A least-squares solver for {', '.join(variables)}, from {', '.join(factors)}."]
     width = max((len(argument.name) for argument in signature.arguments), default=0)
     lines = documentation + [f"{argument.name:<{width}}  {_summary(argument)}" for argument in signature.arguments]
     if signature.result_types:

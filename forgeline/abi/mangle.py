@@ -12,9 +12,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from forgeline.abi import solvers
 from forgeline.abi.streams import state_tag
 from forgeline.contract.platforms import variant_name
 from forgeline.contract.signature import Argument, Signature
+from forgeline.contract.solver_shape import SolverShape
 from forgeline.contract.target import Target
 
 _BUILTIN_CODES = {
@@ -54,6 +56,7 @@ class Symbols(NamedTuple):
     fill: str = ""
     finalize: str = ""
     step: str = ""
+    solver: tuple[str, ...] = ()  # A solver's create, destroy and solve, and then each of its methods.
 
 
 def symbols(signature: Signature, name: str, namespace: str, target: Target) -> Symbols:
@@ -73,9 +76,22 @@ def symbols(signature: Signature, name: str, namespace: str, target: Target) -> 
         parameters[f"{name}_fill"] = [state, ("i",), *results]
         parameters[f"{name}_finalize"] = [state]
         parameters[f"{name}_step"] = [("P", "v"), ("i",), ("P", "P", "v")]
-    if not namespace:
-        return Symbols(*parameters)
-    return Symbols(*(_mangle(namespace.split("::"), entry, types) for entry, types in parameters.items()))
+
+    def linked(entries: dict[str, list[_Type]]) -> list[str]:
+        return [_mangle(namespace.split("::"), *entry) if namespace else entry[0] for entry in entries.items()]
+
+    solver = _solver_parameters(signature.solver, name, namespace) if signature.solver else {}
+    return Symbols(*linked(parameters))._replace(solver=tuple(linked(solver)))  # type: ignore[arg-type]
+
+
+def _solver_parameters(shape: SolverShape, name: str, namespace: str) -> dict[str, list[_Type]]:
+    solver: _Type = ("P", _source_name(solvers.struct_tag(name, namespace)))
+    options, summary = ("P", "K", _source_name("fl_solver_options_t")), ("P", _source_name("fl_solver_summary_t"))
+    parameters: dict[str, list[_Type]] = {"create": [], "destroy": [solver], "solve": [solver, options, summary]}
+    for method in shape.methods:
+        pointer = ("P",) if method.action == "get" else ("P", "K")
+        parameters[method.name] = [solver, (*pointer, _BUILTIN_CODES[solvers.element_type(shape, method)]), ("i",)]
+    return {f"{name}_{entry}": types for entry, types in parameters.items()}
 
 
 def body_symbol(signature: Signature, name: str, target: Target, identity: str, tags: Sequence[str] = ()) -> str:

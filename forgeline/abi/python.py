@@ -9,6 +9,7 @@ import keyword
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from forgeline.abi import solvers
 from forgeline.abi.describe import describe
 from forgeline.abi.identifiers import python_parameter_names
 from forgeline.abi.mangle import symbols
@@ -46,8 +47,16 @@ def extension_source(module_name: str, functions: Sequence[Function], target: Ta
     _check_names(module_name, functions)
     declarations = []
     entries = []
+    scripts: list[tuple[str, Sequence[str]]] = []  # Python to run, with the C functions whose addresses it takes.
     for function in functions:
         names = symbols(function.signature, function.name, function.namespace, target)
+        if function.signature.solver:
+            from forgeline.abi.solver_class import RUNTIME_FUNCTIONS
+
+            scripts.append(
+                (solvers.class_source(function.signature, function.name), [*RUNTIME_FUNCTIONS, *names.solver])
+            )
+            continue
         declarations.append(f"int {names.argv}(void **argv);")
         declarations.append(f"const struct fl_metadata_t *{names.metadata}(void);")
         documentation = _c_string(_text_signature(function) + "\n".join(describe(function.signature)))
@@ -55,6 +64,7 @@ def extension_source(module_name: str, functions: Sequence[Function], target: Ta
             declarations.append(f"int {names.step}(void *state, int capacity, void **items);")
         fields = f"{_c_string(function.name)}, {names.argv}, {names.metadata},\n     {documentation}, {names.step or 0}"
         entries.append(f"    {{{fields}}},")
+    declarations += [f"void {name}(void);" for name in dict.fromkeys(name for _, names_ in scripts for name in names_)]
     exported = "__declspec(dllexport)" if target.os == "windows" else '__attribute__((visibility("default")))'
     newline = "\n"
     return f"""\
@@ -75,6 +85,7 @@ extern "C" {{
 #endif
 
 void *fl_py_create_module(const char *name, const struct fl_py_export *exports);
+void *fl_py_run(void *module, const char *source, void (*const *functions)(void), int count);
 
 {newline.join(declarations)}
 
@@ -84,7 +95,8 @@ static const struct fl_py_export fl_py_exports[] = {{
 }};
 
 {exported} void *PyInit_{module_name}(void) {{
-    return fl_py_create_module("{module_name}", fl_py_exports);
+    void *module = fl_py_create_module("{module_name}", fl_py_exports);
+{"".join(_run_script(*script) for script in scripts)}    return module;
 }}
 
 #ifdef __cplusplus
@@ -93,9 +105,22 @@ static const struct fl_py_export fl_py_exports[] = {{
 """
 
 
+def _run_script(source: str, functions: Sequence[str]) -> str:
+    text = "".join(f"\n            {_c_string(line)}" for line in source.splitlines(keepends=True))
+    return f"""\
+#pragma GCC diagnostic ignored "-Woverlength-strings"
+    {{
+        static void (*const functions[])(void) = {{{", ".join(functions) or "0"}}};
+        module = fl_py_run(module,{text},
+            functions, {len(functions)});
+    }}
+"""
+
+
 def stub(functions: Sequence[Function]) -> str:
     """The text of the module's .pyi file."""
-    return "\n".join([_STUB_PREAMBLE, *(_stub_function(function) for function in functions)])
+    for_solvers = [solvers.STUB_PREAMBLE] * any(function.signature.solver for function in functions)
+    return "\n".join([_STUB_PREAMBLE, *for_solvers, *(_stub_function(function) for function in functions)])
 
 
 def _check_names(module_name: str, functions: Sequence[Function]) -> None:
@@ -121,6 +146,8 @@ def _text_signature(function: Function) -> str:
 
 def _stub_function(function: Function) -> str:
     signature = function.signature
+    if signature.solver:
+        return solvers.class_stub(signature.solver, function.name)
     parameters = [
         f"{name}: {_annotation(argument)}" + " = ..." * (signature.results is not None and argument.default is not None)
         for argument, name in zip(signature.arguments, python_parameter_names(signature), strict=True)

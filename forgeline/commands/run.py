@@ -49,6 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     definition, values = _evaluate(options.label, options.platform, parse_assignments(options.values))
+    if definition.signature.solver:
+        raise ForgelineError(f"{options.label} is a solver, which has no one call to run; use it from C or from Python")
     arguments = definition.signature.arguments
     buffers = [argument for argument in arguments if argument.is_buffer]
     scalars = {each.name: scalar_value(each, values.get(each.name)) for each in arguments if not each.is_buffer}

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from forgeline.contract.solver_shape import SolverShape
+
 Number = bool | int | float
 Role = Literal["scalar", "input", "output", "inout"]
 
@@ -66,6 +68,7 @@ class Signature:
     results: Results | None = None  # None for a pipeline.
     constants: tuple[tuple[str, int], ...] = ()  # Each is exported as `<function>_<name>`.
     is_packed: bool = False  # Whether it takes arrays in the layout of element kernels.
+    solver: SolverShape | None = None  # If so, the arguments are those of its steps, which only the runtime passes.
 
     @property
     def state(self) -> tuple[StateField, ...]:

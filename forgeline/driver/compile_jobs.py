@@ -28,7 +28,7 @@ def compile_dispatch(job: DispatchJob) -> Result:
                 f"for {first.target} and ({', '.join(theirs)}) for {other.target}; "
                 "set the params that change it for the whole platform"
             )
-        if first.signature.results != other.signature.results:
+        if (first.signature.results, first.signature.solver) != (other.signature.results, other.signature.solver):
             raise ForgelineError(
                 f"the variants of {job.name} must have the same results and state, but those for {first.target} and "
                 f"{other.target} differ; set the params that change them for the whole platform"

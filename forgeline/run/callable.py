@@ -14,7 +14,7 @@ from forgeline.contract.host import host_target
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
 from forgeline.driver.compile import compile_definition
-from forgeline.run.glue import python_function
+from forgeline.run.glue import python_function, start_glue
 from forgeline.run.runtime_library import runtime, runtime_symbols
 
 if TYPE_CHECKING:
@@ -60,6 +60,9 @@ def load_object(compiled: bytes, signature: Signature, symbol: str, target: Targ
     """Load an object that exports `symbol` and its companions."""
     names = symbols(signature, symbol, "", target)
     code = _LoadedCode(compiled, names.argv, names.metadata)
+    if signature.solver:
+        made = _solver_class(signature, names.solver, code)
+        return Callable(signature, made, made)
     step = code.address(names.step) if signature.state else None
     call, enqueue = (
         python_function(code.argv, code.metadata, code, step=step, leave_on_device=stays) for stays in (False, True)
@@ -69,10 +72,24 @@ def load_object(compiled: bytes, signature: Signature, symbol: str, target: Targ
     return Callable(signature, call, enqueue)
 
 
+def _solver_class(signature: Signature, entry_points: tuple[str, ...], code: _LoadedCode) -> Function:
+    from forgeline.abi import solver_class, solvers
+
+    start_glue()
+    addresses = [*map(runtime_symbols().__getitem__, solver_class.RUNTIME_FUNCTIONS), *map(code.address, entry_points)]
+    return solver_class.solver_class(*solvers.class_arguments(signature, code.name), addresses, ForgelineError, code)
+
+
 def check_runs_here(target: Target) -> None:
     host = host_target()
     if not target.is_same_kind(host) or not target.cpu_features <= host.cpu_features:
         raise ForgelineError(f"code for {target} cannot run on this machine, which is {host}. Compile it to a file.")
+
+
+class _Metadata(ctypes.Structure):
+    """The start of an `fl_metadata_t`."""
+
+    _fields_ = (("numbers", ctypes.c_int32 * 2), ("arguments", ctypes.c_void_p), ("name", ctypes.c_char_p))
 
 
 class _LoadedCode:
@@ -82,6 +99,7 @@ class _LoadedCode:
         self.argv = self._library.address(argv_symbol)
         self.metadata = self._library.address(metadata_symbol)
         self._identity = ctypes.c_void_p(ctypes.CFUNCTYPE(ctypes.c_void_p)(self.metadata)())
+        self.name = (_Metadata.from_address(self._identity.value or 0).name or b"").decode()
         self._forget = runtime().fl_rt_cache_forget
 
     def __del__(self) -> None:

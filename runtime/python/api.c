@@ -73,6 +73,7 @@ enum { METH_FASTCALL_WITH_KEYWORDS = 0x80 | 0x2, PYBUF_RECORDS_RO = 0x1c, PYTHON
     X(void *, PyEval_SaveThread, (void))                                                                               \
     X(int, PyFile_WriteObject, (PyObject *, PyObject *, int))                                                          \
     X(double, PyFloat_AsDouble, (PyObject *))                                                                          \
+    X(PyObject *, PyImport_ImportModule, (const char *))                                                               \
     X(int, PyGILState_Ensure, (void))                                                                                  \
     X(void, PyGILState_Release, (int))                                                                                 \
     X(long long, PyLong_AsLongLong, (PyObject *))                                                                      \

@@ -12,6 +12,7 @@ struct fl_py_export {
 int fl_py_start(void);
 void *fl_py_create_function(const struct fl_py_export *exported, void *error_type, void *code_owner, int options);
 void *fl_py_create_module(const char *name, const struct fl_py_export *exports);
+void *fl_py_run(void *module, const char *source, void (*const *functions)(void), int count);
 
 /* The profile is reported at exit, after the interpreter has gone. */
 static void print_to_python(const char *text) {
@@ -119,4 +120,22 @@ void *fl_py_create_module(const char *name, const struct fl_py_export *exports) 
     if (is_complete) return module;
     py.Py_DecRef(module);
     return NULL;
+}
+
+/* Run Python that adds to a module. Its globals are `module`, and the `addresses` of the functions. Takes over the
+ * reference to the module, which may be NULL after a failure, and returns it or NULL. */
+void *fl_py_run(void *module, const char *source, void (*const *functions)(void), int count) {
+    PyObject *addresses = module ? py.PyTuple_New(count) : NULL;
+    for (int i = 0; i < count && addresses; i++) {
+        py.PyTuple_SetItem(addresses, i, py.PyLong_FromUnsignedLongLong((uintptr_t)functions[i]));
+    }
+    PyObject *builtins = addresses && !py.PyErr_Occurred() ? py.PyImport_ImportModule("builtins") : NULL;
+    PyObject *exec = builtins ? py.PyObject_GetAttrString(builtins, "exec") : NULL;
+    PyObject *name = exec ? py.PyObject_GetAttrString(module, "__name__") : NULL;
+    PyObject *result = name ? py.PyObject_CallFunction(exec, "s{sOsOsO}", source, "__name__", name, "module", module,
+                                                       "addresses", addresses)
+                            : NULL;
+    PyObject *const held[] = {addresses, builtins, exec, name, result ? result : module};
+    for (size_t i = 0; i < COUNT_OF(held); i++) py.Py_DecRef(held[i]);
+    return result ? module : NULL;
 }

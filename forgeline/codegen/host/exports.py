@@ -6,7 +6,9 @@ from collections.abc import Collection, Sequence
 
 from forgeline.abi.mangle import Symbols
 from forgeline.abi.metadata import Integer, Pointer, Record, metadata
+from forgeline.abi.solvers import description
 from forgeline.codegen.emit.calls import as_handle, extension
+from forgeline.codegen.host.solvers import define_solver
 from forgeline.codegen.llvm.builder import Builder
 from forgeline.codegen.llvm.syntax import NULL, Value, i32, stored_type_name, type_name
 from forgeline.codegen.llvm.unit import Unit, struct
@@ -43,6 +45,9 @@ def _parameter(argument: Argument, name: str) -> Value:
 
 def define_calls(unit: Unit, signature: Signature, symbols: Symbols) -> None:
     """The entry points that take their arguments as C does."""
+    if signature.solver:
+        define_solver(unit, signature.solver, symbols, unit.constant(_constant(unit, description(signature.solver))))
+        return
     define_direct_call(unit, signature, symbols.function, symbols.argv)
     if not signature.state:
         return

@@ -37,7 +37,7 @@ OWN_PARAMS: Mapping[str, object] = {"dtype": Type.of(FLOAT32), "block_size": LAR
 _USUAL_COUNT = 1 << 20
 
 
-def _checked_param(key: str, kind: type, value: object) -> Any:
+def checked_param(key: str, kind: type, value: object) -> Any:
     if key == "dtype":
         if (type_ := precision(value)) is None:
             fail(f"param 'dtype' must be float32 or float64, but was given {value!r}")
@@ -86,7 +86,7 @@ class Blueprint:
         for key, (value, site) in settings.items():
             if key in params:
                 with at_port(name, site or self.site):
-                    params[key] = _checked_param(key, param_kind(params[key]) or str, value)
+                    params[key] = checked_param(key, param_kind(params[key]) or str, value)
         is_interface = any(each.accessor.place in (Place.SHARED, Place.BLOCK) for each in self.ports)
         sizes = _block_sizes(self.defaults.get("block_size", LARGEST_BLOCK))
         params["block_size"] = tunables.knob("block_size", sizes, search=[] if is_interface else None)
@@ -159,7 +159,7 @@ class Kernel:
         return [argument.name for argument in self._blueprint.arguments()]
 
 
-def _users_params(source: Source) -> dict[str, object]:
+def users_params(source: Source) -> dict[str, object]:
     params = {}
     for name, default in source.params.items():
         if param_kind(default) is None or name in (*OWN_PARAMS, "target", "stream"):
@@ -182,7 +182,7 @@ def _blueprint(source: Source, defaults: Mapping[str, object]) -> Blueprint:
         return result
 
     doc = source.function.__doc__ or ""
-    return Blueprint(inputs, outputs, function, source.site, doc, {**defaults, **_users_params(source)})
+    return Blueprint(inputs, outputs, function, source.site, doc, {**defaults, **users_params(source)})
 
 
 def kernel(
@@ -200,7 +200,7 @@ def kernel(
     """
     given = {"dtype": dtype, "block_size": block_size, "deterministic": deterministic}
     with blame(user_site()):
-        defaults = {key: _checked_param(key, type(OWN_PARAMS[key]), value) for key, value in given.items()}
+        defaults = {key: checked_param(key, type(OWN_PARAMS[key]), value) for key, value in given.items()}
     if name:
         registry.checked_name(name, "a kernel")
     caller = sys._getframe(1)

@@ -59,7 +59,7 @@ def port(name: str, annotation: object, site: Site | None, example: str = "ReadS
         return Port(name, value_type(value), found[0]() if isinstance(found[0], type) else found[0], site)
 
 
-def declared_inputs(source: Source) -> list[Port]:
+def declared_inputs(source: Source, example: str = "ReadSequential") -> list[Port]:
     inputs = []
     for name, parameter in source.signature.parameters.items():
         if name in source.params:
@@ -69,7 +69,7 @@ def declared_inputs(source: Source) -> list[Port]:
             if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
                 fail("an input is a plain parameter, and a param is keyword-only and has a default")
             annotation = source.annotation(name)
-        inputs.append(port(name, annotation, site))
+        inputs.append(port(name, annotation, site, example))
     return inputs
 
 

@@ -215,19 +215,23 @@ def value_of(expr: Expr) -> float | None:
 
 
 def concretise(exprs: Iterable[Expr], type_: Type, bindings: Mapping[str, Expr] = MappingProxyType({})) -> list[Expr]:
-    """The same values in a float type. An input that `bindings` does not name stays a variable, of that type."""
+    """The same values in a float type, perhaps a vector. An input that `bindings` lacks stays a variable."""
     roots = substituted(exprs, {EPSILON: number(_EPSILONS[type_.bits])})
     order = postorder(roots)
     divisors = Counter(expr.args[1] for expr in order if expr.op is Op.DIV and expr.args[1].op is not Op.CONST)
     one, new = ir.const(1, type_), dict[Expr, Expr]()
+
+    def typed(expr: Expr) -> Type:
+        return type_ if expr.type is REAL else expr.type.with_lanes(type_.lanes)
+
     for expr in order:
         args = tuple([new[arg] for arg in expr.args])
         if expr.op is Op.CONST:
-            new[expr] = ir.const(expr.data, type_) if expr.type is REAL else expr
+            new[expr] = ir.const(expr.data, typed(expr))
         elif expr.op is Op.VAR and expr.data in bindings:
             new[expr] = bindings[expr.data]
         elif expr.op is Op.DIV and divisors[expr.args[1]] > 1 and args[0] is not one:
             new[expr] = args[0] * ir.binary(Op.DIV, one, args[1])
         else:
-            new[expr] = ir.node(expr.op, type_ if expr.type is REAL else expr.type, args, expr.data)
+            new[expr] = ir.node(expr.op, typed(expr), args, expr.data)
     return [new[root] for root in roots]

@@ -87,10 +87,6 @@ class ValueType(NamedTuple):
             fail(f"expected a {self.name}, not a {type(value).__name__}")
         return [(kind, getattr(value, name)) for name, kind in self.fields]
 
-    def leaves(self, value: Any) -> list[Any]:
-        """The scalars, matrices, rotations and poses in a value, in the order of storage."""
-        return [leaf for kind, part in self._parts(value) for leaf in kind.leaves(part)] if self.fields else [value]
-
 
 def _record(cls: type, fields: Iterable[tuple[str, ValueType]]) -> ValueType:
     if not (listed := tuple(fields)):

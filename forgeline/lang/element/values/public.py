@@ -2,6 +2,7 @@
 
 from forgeline.lang.element.values import maths
 from forgeline.lang.element.values.kinds import Pair
+from forgeline.lang.element.values.manifolds import jacobian
 from forgeline.lang.element.values.maths import (
     acos,
     acos_safe,
@@ -104,6 +105,7 @@ __all__ = [
     "exp",
     "floor",
     "hypot",
+    "jacobian",
     "log",
     "log2",
     "log10",

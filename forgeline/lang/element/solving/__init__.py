@@ -1,0 +1,1 @@
+"""Factors, and the least-squares solvers that are made from them."""

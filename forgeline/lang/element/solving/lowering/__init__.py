@@ -1,0 +1,1 @@
+"""From a least-squares problem to the IR of the steps of its solver."""
