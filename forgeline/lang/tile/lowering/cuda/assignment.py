@@ -7,7 +7,7 @@ and what is made of only them) are computed in each layout in which they are wan
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from forgeline.ir.expr import Expr
@@ -37,7 +37,14 @@ def renamed(layout: Layout, old: p.Shape, new: p.Shape) -> Layout:
 class Assignment:
     """`wanted` has no entry for a value that nothing needs. `products` is keyed by the names of their results."""
 
-    def __init__(self, variant: Variant, alignment: Alignment, products: Mapping[str, ProductLayouts]) -> None:
+    def __init__(
+        self,
+        variant: Variant,
+        alignment: Alignment,
+        products: Mapping[str, ProductLayouts],
+        stores_from: Callable[[p.Store, Layout], bool],
+    ) -> None:
+        self._stores_from = stores_from
         self.values = visit.values(variant.loop.body)
         self.products = products
         self.homes: dict[str, Layout] = {}
@@ -55,8 +62,9 @@ class Assignment:
 
     def blocked(self, shape: Sequence[p.Axis]) -> Layout:
         """For memory in which the last axis is innermost."""
-        elastic, count = self._variant.elastic, self._variant.elastic_bits
-        last = bits_of(elastic)[-count:] if count and elastic and elastic in shape else [None] * count
+        names, count, _ = self._variant.elastic
+        long = [axis for axis in shape if axis.name in names]
+        last = bits_of(*long)[-count:] if long else [None] * count
         run = self._runs.get(shape[-1].name, 1) if shape else 1
         return blocked(shape[::-1], run, self._variant.warps, last, self._joined)
 
@@ -79,7 +87,8 @@ class Assignment:
         return self.blocked(sorted(shape, key=lambda each: places.get(each, -1)))
 
     def of_store(self, store: p.Store) -> Layout:
-        return self.of_access(store, self._inherited(store.shape, visit.own_exprs(store)))
+        layout = self._inherited(store.shape, visit.own_exprs(store))
+        return layout if layout and self._stores_from(store, layout) else self.of_access(store, layout)
 
     def of_check(self, check: p.Check) -> Layout:
         return self._inherited(check.shape, [check.condition]) or self.blocked(check.shape)

@@ -15,6 +15,7 @@ from forgeline.lang.tile import visit
 _STREAMING = ((2048, 256, 4), (4096, 1024, 4), (1024, 128, 4), (8192, 512, 8), (16384, 4096, 16), (512, 64, 2))
 # The rows of a tile that has a `:` axis of unknown length, and the most warps.
 _WHOLE_ROWS = ((1, 32), (1, 16), (1, 8), (4, 32), (4, 4), (16, 8))
+_ONLY_READ = (1, 8)  # Walking such a row reads it once too, and leaves room for more blocks.
 # The rows, columns and depth of a product, and the warps.
 _PRODUCTS = ((64, 128, 16, 4), (128, 128, 16, 8), (64, 64, 16, 4), (64, 64, 32, 8), (32, 32, 32, 4))
 _COLUMNS = 32  # Beside a `:` axis that is not the innermost.
@@ -46,6 +47,12 @@ class Blocks:
         while any([self._double(number, most, budget) for number in numbers]):  # noqa: C419
             pass
 
+    def widen(self, numbers: Sequence[int], least: int) -> None:
+        """Even past what they cut up."""
+        for number in numbers:
+            if not self._declared[number].given:
+                self.sizes[number] = max(self.sizes[number], min(least, self._declared[number].high or least))
+
     def _double(self, number: int, most: int, budget: float) -> bool:
         declared, size = self._declared[number], self.sizes[number]
         if declared.given or size >= min(most, declared.high or most, declared.extent or most):
@@ -63,11 +70,17 @@ class Blocks:
 
 
 def suggested_configs(program: p.Program, target: Target) -> list[dict[str, Any]]:
+    from forgeline.lang.tile.lowering.cuda.tensor_cores.defaults import has_tensor_products, product_configs
+
     blocks = Blocks(program)
-    if any(isinstance(each, p.Dot) for each in blocks.operations):
+    if has_tensor_products(program, target):
+        configs = product_configs(program)
+    elif any(isinstance(each, p.Dot) for each in blocks.operations):
         configs = [_for_products(Blocks(program), *each) for each in _PRODUCTS]
     elif any(blocks.size(axis) is None for shape in blocks.shapes for axis in shape):
-        configs = [_for_whole_rows(Blocks(program), *each) for each in _WHOLE_ROWS]
+        stored = [axis for each in blocks.operations if isinstance(each, p.Store) for axis in each.shape]
+        first = () if any(blocks.size(axis) is None for axis in stored) else (_ONLY_READ,)
+        configs = [_for_whole_rows(Blocks(program), *each) for each in (*first, *_WHOLE_ROWS)]
     else:
         configs = [_for_streaming(Blocks(program), *each) for each in _STREAMING]
     return [config for place, config in enumerate(configs) if config not in configs[:place]]

@@ -18,8 +18,8 @@ from forgeline.ir.module import Kernel, Module
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cuda.defaults import suggested_configs
 from forgeline.lang.tile.lowering.cuda.kernel import Choice, build
-from forgeline.lang.tile.lowering.cuda.maths import with_quick_maths
 from forgeline.lang.tile.lowering.cuda.rows import Way, ways
+from forgeline.lang.tile.lowering.cuda.tensor_cores.kernels import fast_choices, general_choice, uses_tensor_cores
 from forgeline.lang.tile.lowering.cuda.thread import both
 from forgeline.lang.tile.lowering.cuda.variant import Variant
 from forgeline.lang.tile.lowering.grid import Grid
@@ -32,8 +32,7 @@ def lower_program(program: p.Program, name: str, target: Target) -> Module:
     numbers = itertools.count()
 
     def parallel(loop: p.Loop) -> s.Block:
-        quick = with_quick_maths(loop, target)
-        general = Variant(f"loop{next(numbers)}", quick, program.signature, target, warps, False, program.num_stages)
+        general = Variant(f"loop{next(numbers)}", loop, program.signature, target, warps, False, program.num_stages)
         chain: s.Block = ()
         for way, choice in reversed(list(_choices(general))):
             kernels.append(choice.kernel)
@@ -49,8 +48,14 @@ def lower_program(program: p.Program, name: str, target: Target) -> Module:
 def _choices(general: Variant) -> Iterator[tuple[Way, Choice]]:
     """Best first. The last has no conditions."""
     for is_wide in (True, False):
-        for way in ways(general._replace(name=general.name + "_wide" * is_wide), is_wide=is_wide):
-            choice = build(way.variant)
+        for place, way in enumerate(ways(general._replace(name=general.name + "_wide" * is_wide), is_wide=is_wide)):
+            if not uses_tensor_cores(way.variant):
+                choice = build(way.variant)
+            elif is_wide:
+                yield from ((way, choice) for choice in (() if place else fast_choices(way.variant)))
+                continue
+            else:
+                choice = general_choice(way.variant)
             yield way, choice
             if not way.conditions and not choice.conditions:
                 return

@@ -61,7 +61,7 @@ def _arrangement(bits: Sequence[Bit], run: Sequence[Bit], source: Layout, target
     return weights
 
 
-def _addresses(layout: Layout, weights: dict[Bit, int]) -> list[Expr]:
+def addresses(layout: Layout, weights: dict[Bit, int]) -> list[Expr]:
     of_threads = [weights.get(bit, 0) if bit else 0 for bit in layout.threads]
     first, touched = from_thread_bits(of_threads), 0
     for weight in of_threads:
@@ -85,7 +85,7 @@ def _through_shared_memory(thread: Thread, fragments: Sequence[Fragment], layout
         bits.remove(outer[-1])
     weights = _arrangement(bits, run, source, layout, size)
     writes, reads = (_rounds(side, run, outer) for side in (source, layout))
-    write_at, read_at = (_addresses(side, weights) for side in (source, layout))
+    write_at, read_at = (addresses(side, weights) for side in (source, layout))
     results: list[dict[int, Expr]] = [{} for _ in fragments]
     for written, read in zip(writes, reads, strict=True):
         buffers = [thread.for_exchange(type_, 1 << len(bits)) for type_ in types]

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from forgeline.contract.errors import ForgelineError
 from forgeline.ir import stmt as s
-from forgeline.ir.expr import ONE, Expr, Op, binary, cast, const, lt, maximum, node, var
+from forgeline.ir.expr import ONE, Expr, Op, binary, cast, const, lt, node, var
 from forgeline.ir.instructions import AMPERE
 from forgeline.ir.module import Kernel, KernelBuffer
 from forgeline.ir.types import INT32, UINT32
 from forgeline.ir.visit import all_exprs, find, free_names, map_exprs, rewrite
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile import visit
-from forgeline.lang.tile.lowering.cuda.alignment import Access, elements
-from forgeline.lang.tile.lowering.cuda.layout import LANE_BITS, WARP_SIZE
-from forgeline.lang.tile.lowering.cuda.thread import THREAD
+from forgeline.lang.tile.lowering.cuda.alignment import Access
+from forgeline.lang.tile.lowering.cuda.layout import LANE_BITS, THREAD_REGISTERS, WARP_SIZE, most_registers
+from forgeline.lang.tile.lowering.cuda.thread import THREAD, times
 from forgeline.lang.tile.lowering.cuda.variant import Variant
 from forgeline.lang.tile.lowering.cuda.writer import Writer
 from forgeline.lang.tile.lowering.grid import Grid
-from forgeline.lower.gpu.kernels import most_shared_bytes
+from forgeline.lower.gpu.kernels import shared_bytes_on
 
 TURN = var(".turn")
-_THREAD_ID, _BLOCK_ID = (node(Op.GPU_ID, INT32, (), (kind, 0)) for kind in ("thread", "block"))
+THREAD_ID, BLOCK_ID = (node(Op.GPU_ID, INT32, (), (kind, 0)) for kind in ("thread", "block"))
 _TURNS_TOGETHER = 4  # Blocks of one warp would leave a multiprocessor half empty.
-_THREAD_REGISTERS, _BLOCK_REGISTERS = 255, 64 << 10
 
 
 class Choice(NamedTuple):
@@ -35,15 +35,17 @@ class Choice(NamedTuple):
     launch: s.Launch
 
 
-def build(variant: Variant) -> Choice:
-    writer, grid = Writer(variant), Grid(variant.loop)
+def build(variant: Variant, writer: Writer | None = None) -> Choice:
+    writer, grid = writer or Writer(variant), Grid(variant.loop)
     write_turn(writer)
-    body, warps = tuple(writer.thread.statements), _launched_warps(variant)
+    body, threads = tuple(writer.thread.statements), variant.warps * WARP_SIZE
     if variant.warps > 1 or writer.thread.has_barriers:
-        body = (s.Let(THREAD.data, _THREAD_ID), s.Let(TURN.data, _BLOCK_ID), *body)
-        return finish(writer, body, grid.turns, warps * WARP_SIZE, variant.warps * WARP_SIZE)
-    turn = _BLOCK_ID * _TURNS_TOGETHER + binary(Op.SHR, _THREAD_ID, LANE_BITS)
-    body = (s.Let(THREAD.data, _THREAD_ID & (WARP_SIZE - 1)), s.Let(TURN.data, turn), s.If(lt(TURN, grid.turns), body))
+        body = (s.Let(THREAD.data, THREAD_ID), s.Let(TURN.data, BLOCK_ID), *body)
+        return finish(
+            writer, body, grid.turns, times(variant.elastic.shares, const(threads >> variant.elastic.bits)), threads
+        )
+    turn = BLOCK_ID * _TURNS_TOGETHER + binary(Op.SHR, THREAD_ID, LANE_BITS)
+    body = (s.Let(THREAD.data, THREAD_ID & (WARP_SIZE - 1)), s.Let(TURN.data, turn), s.If(lt(TURN, grid.turns), body))
     threads = _TURNS_TOGETHER * WARP_SIZE
     return finish(writer, body, (grid.turns - 1) // _TURNS_TOGETHER + 1, const(threads), threads)
 
@@ -64,18 +66,13 @@ def _unsigned_division(expr: Expr) -> Expr:
     return cast(INT32, binary(expr.op, *(cast(UINT32, arg) for arg in expr.args)))
 
 
-def _launched_warps(variant: Variant) -> Expr:
-    if variant.elastic is None or not variant.elastic_bits:
-        return const(variant.warps)
-    share = elements((variant.elastic,)) >> variant.elastic_bits
-    return maximum((variant.elastic.length - 1) // share + 1, 1) * (variant.warps >> variant.elastic_bits)
-
-
-def finish(writer: Writer, body: s.Block, blocks: Expr, threads: Expr, most_threads: int) -> Choice:
-    """`body` binds `THREAD` and `TURN`."""
+def finish(
+    writer: Writer, body: s.Block, blocks: Expr, threads: Expr, most_threads: int, archs: Sequence[int] = ()
+) -> Choice:
+    """`body` binds `THREAD` and `TURN`. `archs` are the GPUs that it is for, if not all of the target's."""
     variant = writer.variant
     allocations, shared_bytes = writer.thread.shared_memory()
-    limit, arch = most_shared_bytes(variant.target)
+    limit, arch = min((shared_bytes_on(arch), arch) for arch in archs or variant.target.cuda_archs)
     if shared_bytes > limit:
         raise ForgelineError(
             f"a tile of this loop needs {shared_bytes:,} bytes of shared memory, and the limit on sm_{arch} is "
@@ -99,7 +96,7 @@ def finish(writer: Writer, body: s.Block, blocks: Expr, threads: Expr, most_thre
 
 def _check_registers(writer: Writer) -> None:
     warps, assignment = writer.variant.warps, writer.assignment
-    limit = min(_THREAD_REGISTERS, _BLOCK_REGISTERS // (warps * WARP_SIZE))
+    limit = most_registers(warps)
     for name, layouts in assignment.wanted.items():
         value = assignment.values[name]
         registers = max(layout.size for layout in (*layouts, *assignment.computed_in(value))) * value.type.bytes // 4
@@ -108,6 +105,6 @@ def _check_registers(writer: Writer) -> None:
             raise ForgelineError(
                 f"a {sizes} tile of {value.type} takes {registers:,} registers in each thread of {warps} "
                 f"warp{'s' * (warps > 1)}, and CUDA's limit is {limit}. Use smaller block_sizes or reduction_loops"
-                f"{', or more num_warps' * (limit == _THREAD_REGISTERS)}.",
+                f"{', or more num_warps' * (limit == THREAD_REGISTERS)}.",
                 writer.variant.loop.site,
             )

@@ -20,6 +20,7 @@ from forgeline.lang.tile.program import Axis
 LANE_BITS = 5
 WARP_SIZE = 1 << LANE_BITS
 WIDEST_BYTES = 16  # Of one access.
+THREAD_REGISTERS, _BLOCK_REGISTERS = 255, 64 << 10
 
 Bit = tuple[str, int]  # An axis's name, and a bit of the position along it.
 
@@ -27,6 +28,11 @@ Bit = tuple[str, int]  # An axis's name, and a bit of the position along it.
 def log2(size: int) -> int:
     """Rounded up."""
     return max(size - 1, 0).bit_length()
+
+
+def most_registers(warps: int) -> int:
+    """For each thread of a block."""
+    return min(THREAD_REGISTERS, _BLOCK_REGISTERS // (warps * WARP_SIZE))
 
 
 def bits_of(*axes: Axis) -> list[Bit]:

@@ -8,16 +8,19 @@ pieces.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from forgeline.ir.expr import Expr, Op, const, le
+from forgeline.ir.expr import ONE, Expr, Op, const, le, maximum
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile import visit
 from forgeline.lang.tile.lowering.cuda.alignment import Access, elements, shape_of
 from forgeline.lang.tile.lowering.cuda.layout import WARP_SIZE, log2
-from forgeline.lang.tile.lowering.cuda.variant import Variant
-from forgeline.lang.tile.lowering.rolling import roll_axes
+from forgeline.lang.tile.lowering.cuda.maths import with_quick_maths
+from forgeline.lang.tile.lowering.cuda.online import OnlineRoller
+from forgeline.lang.tile.lowering.cuda.variant import Elastic, Variant
+from forgeline.lang.tile.lowering.rolling import Roller
 
 # The elements of a tile that a thread takes. An access of one element costs more registers and code than one of many.
 _HELD = {True: 32, False: 16}
@@ -68,25 +71,26 @@ def ways(general: Variant, *, is_wide: bool) -> Iterator[Way]:
     if not unknown and not cut:
         yield Way(_fitted(variant))
         return
-    # A product's operands pass through shared memory anyway, so only its result is worth keeping whole.
-    if not cut and (not products or any(axis in each.result.shape for each in products for axis in unknown)):
-        capacity = _PRODUCT_CAPACITY if products else _capacity(shapes, unknown, threads * _HELD[is_wide])
-        held = _held(variant, {axis: axis.piece or capacity for axis in unknown})
-        if len(unknown) == 1 and not products:
-            held = held._replace(variant=_elastic(held.variant, unknown[0].name))
-            yield from _short(variant, unknown[0], held.variant) if is_wide else ()
-        yield held
-    long = unknown + cut
-    piece = _PRODUCT_PIECE if products else _capacity(shapes, long, threads * _WALKED[is_wide])
-    *scratch, loop = roll_axes(
-        variant.loop, lambda axis: axis.piece or piece if axis in long else None, variant.signature
-    )
-    assert isinstance(loop, p.Loop)
-    yield Way(_fitted(variant._replace(name=f"{variant.name}_long", loop=loop)), (), tuple(scratch))
+    if not cut and not products:
+        yield from _in_registers(variant, unknown)
+    elif not cut and any(axis in each.result.shape for each in products for axis in unknown):
+        # A product's operands pass through shared memory anyway, so only its result is worth keeping whole.
+        yield _held(variant, {axis: axis.piece or _PRODUCT_CAPACITY for axis in unknown})
+    yield _walked(variant, unknown + cut, is_product=bool(products))
+
+
+def _walked(variant: Variant, long: Sequence[p.Axis], *, is_product: bool) -> Way:
+    budget = variant.warps * WARP_SIZE * _WALKED[variant.is_wide]
+    piece = _PRODUCT_PIECE if is_product else _capacity(_shapes(variant.loop), long, budget)
+    roller = Roller if variant.target.has("strict_float") else OnlineRoller
+    rolling = roller(variant.loop, lambda axis: axis.piece or piece if axis in long else None, variant.signature)
+    loop = dataclasses.replace(variant.loop, body=rolling.block(variant.loop.body))
+    return Way(_fitted(variant._replace(name=f"{variant.name}_long", loop=loop)), (), tuple(rolling.allocations))
 
 
 def _fitted(variant: Variant) -> Variant:
-    """Without warps that would have next to nothing to do."""
+    """With the GPU's own maths, and without warps that would have next to nothing to do."""
+    variant = variant._replace(loop=with_quick_maths(variant.loop, variant.target))
     if any(isinstance(each, p.Dot) for each in visit.walk(variant.loop.body)):
         return variant
     needed = max(map(elements, _shapes(variant.loop))) // (WARP_SIZE * _LEAST)
@@ -96,22 +100,33 @@ def _fitted(variant: Variant) -> Variant:
 def _held(variant: Variant, capacities: dict[p.Axis, int]) -> Way:
     sized = {axis.name: dataclasses.replace(axis, size=const(size)) for axis, size in capacities.items()}
     loop = visit.map_axes(variant.loop, lambda axis: sized.get(axis.name, axis))
-    return Way(_fitted(variant._replace(loop=loop)), tuple(le(axis.length, size) for axis, size in capacities.items()))
+    return Way(_fitted(variant._replace(loop=loop)), tuple(le(axis.size, size) for axis, size in capacities.items()))
 
 
-def _elastic(variant: Variant, name: str) -> Variant:
+def _spare_warp_bits(variant: Variant, long: Sequence[p.Axis]) -> int:
     """Warps go to the rows of a tile first. Those that are left divide the row, if the other tiles can do without."""
+    needed = 1
+    for shape in _shapes(variant.loop):
+        places = [place for place, axis in enumerate(shape) if axis in long]
+        if len(places) > 1:
+            return 0
+        needed = max(needed, elements(shape[: places[0]]) if places else elements(shape) // (WARP_SIZE * _HELD[True]))
+    return max(log2(variant.warps) - log2(needed), 0)
+
+
+def _in_registers(variant: Variant, long: Sequence[p.Axis]) -> Iterator[Way]:
     shapes = _shapes(variant.loop)
-    axis = next(each for shape in shapes for each in shape if each.name == name)
-    rows = max(elements(shape[: shape.index(axis)]) for shape in shapes if axis in shape)
-    others = max(elements(shape) for shape in shapes if axis not in shape) // (WARP_SIZE * _HELD[True])
-    bits = min(log2(variant.warps) - log2(max(rows, others)), log2(axis.size.data))
-    is_known = not axis.length.free & visit.values(variant.loop.body).keys()
-    return variant._replace(elastic=axis, elastic_bits=bits) if bits > 0 and is_known else variant
-
-
-def _short(variant: Variant, axis: p.Axis, held: Variant) -> Iterator[Way]:
-    shapes, warps = _shapes(variant.loop), held.warps >> held.elastic_bits
-    capacity = _capacity(shapes, [axis], warps * WARP_SIZE * _SHORT)
-    if held.elastic and _SHORT <= capacity < held.elastic.size.data:
-        yield _held(variant._replace(name=f"{variant.name}_short", warps=warps), {axis: capacity})
+    capacity = _capacity(shapes, long, variant.warps * WARP_SIZE * _HELD[variant.is_wide])
+    capacities = {axis: axis.piece or capacity for axis in long}
+    held, least = _held(variant, capacities), min(capacities.values())
+    variant = variant._replace(warps=held.variant.warps)
+    bits = min(_spare_warp_bits(variant, long), log2(least))
+    few = variant.warps >> bits if bits else max(variant.warps // _SHORT, 1)
+    short = _capacity(shapes, long, few * WARP_SIZE * _SHORT)
+    if variant.is_wide and _SHORT <= short <= least // _LEAST:
+        yield _held(variant._replace(name=f"{variant.name}_short", warps=few), dict.fromkeys(long, short))
+    if bits:
+        reached = [(axis.size - 1) // (size >> bits) + 1 for axis, size in capacities.items()]
+        elastic = Elastic(tuple(axis.name for axis in long), bits, functools.reduce(maximum, reached, ONE))
+        held = held._replace(variant=held.variant._replace(elastic=elastic))
+    yield held

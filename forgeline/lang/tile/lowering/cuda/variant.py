@@ -6,7 +6,19 @@ from typing import NamedTuple
 
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
+from forgeline.ir.expr import ONE, Expr
 from forgeline.lang.tile import program as p
+
+
+class Elastic(NamedTuple):
+    """In every layout, the last `bits` of a warp's number are the last bits of one of these axes, or supply nothing.
+
+    The warps past the axes' lengths then have no work, and are not launched.
+    """
+
+    axes: tuple[str, ...] = ()
+    bits: int = 0
+    shares: Expr = ONE  # How many of the values of those bits are needed.
 
 
 class Variant(NamedTuple):
@@ -17,7 +29,4 @@ class Variant(NamedTuple):
     warps: int
     is_wide: bool  # Whether it may ask for dense rows that are aligned for 16-byte accesses.
     stages: int | None = None
-    # The last `elastic_bits` of a warp's number are the last bits of this axis in every layout that has it, and supply
-    # nothing in the others. The warps past its length then have no work, and are not launched.
-    elastic: p.Axis | None = None
-    elastic_bits: int = 0
+    elastic: Elastic = Elastic()

@@ -12,8 +12,9 @@ from forgeline.lang.tile import visit
 from forgeline.lang.tile.lowering.cuda import accesses, collectives
 from forgeline.lang.tile.lowering.cuda.alignment import Access, Alignment
 from forgeline.lang.tile.lowering.cuda.assignment import Assignment, ProductLayouts, renamed
+from forgeline.lang.tile.lowering.cuda.early_loads import Ahead, can_run_ahead, with_small_loads_first
 from forgeline.lang.tile.lowering.cuda.exchange import convert, load_run
-from forgeline.lang.tile.lowering.cuda.layout import Fragment, Layout
+from forgeline.lang.tile.lowering.cuda.layout import Fragment, Layout, most_registers
 from forgeline.lang.tile.lowering.cuda.plain_product import plain_layouts, plain_product
 from forgeline.lang.tile.lowering.cuda.staging import Staged
 from forgeline.lang.tile.lowering.cuda.thread import Thread, both, is_first_copy
@@ -21,6 +22,12 @@ from forgeline.lang.tile.lowering.cuda.tiles import Tiles
 from forgeline.lang.tile.lowering.cuda.variant import Variant
 from forgeline.lang.tile.lowering.grid import enter_tile, tile_count
 from forgeline.lang.tile.lowering.uses import Uses
+
+_SMALL_TILE = 2  # In registers.
+
+
+def tile_number(span: p.Range) -> Expr:
+    return var(f"{span.axis.name}.number")
 
 
 class Writer:
@@ -32,11 +39,16 @@ class Writer:
         self.alignment = Alignment(variant)
         dots = [each for each in visit.walk(variant.loop.body) if isinstance(each, p.Dot)]
         layouts = {each.result.name: plain_layouts(each, variant.warps) for each in dots} | dict(products or {})
-        self.assignment = Assignment(variant, self.alignment, layouts)
+        self.assignment = Assignment(variant, self.alignment, layouts, self.stores_from)
         self.tiles = Tiles(self.thread, self.assignment, self.alignment.runs)
         self.carried: dict[str, str] = {}  # The buffer of registers behind each carry's `value`.
+        self._ahead: dict[str, tuple[Ahead, Expr]] = {}  # With the number of their loop's turn.
         self._uses = Uses(variant.loop, variant.signature)
         self._unfenced: list[Access] = []  # The accesses that some threads may not have made yet.
+
+    def stores_from(self, store: p.Store, layout: Layout) -> bool:
+        """Whether a subclass writes this store in its own way, straight from the layout that its value has."""
+        return False
 
     def note_whole_tiles(self, loop: p.Loop) -> None:
         for span in loop.ranges:
@@ -45,10 +57,13 @@ class Writer:
                 self.tiles.known_lengths[span.axis.name] = size
 
     def body(self, operations: p.Operations) -> None:
-        for operation in operations:
+        for operation in with_small_loads_first(operations, self._is_small):
             results = visit.results(operation)
             if operation.BODIES or not results or results[0].name in self.assignment.wanted:
                 self.operation(operation)
+
+    def _is_small(self, value: p.Value) -> bool:
+        return sum(layout.size for layout in self.assignment.computed_in(value)) <= _SMALL_TILE
 
     def operation(self, operation: p.Operation) -> None:
         tiles, assignment = self.tiles, self.assignment
@@ -94,6 +109,10 @@ class Writer:
     def load(self, operation: p.Load) -> None:
         self.order(operation)
         loaded: dict[Layout, Fragment] = {}
+        if operation.result.name in self._ahead:
+            ahead, number = self._ahead[operation.result.name]
+            fragment = ahead.take(number)
+            loaded[fragment.layout] = fragment
         for layout in self.assignment.computed_in(operation.result):
             direct = self.assignment.of_access(operation, layout)
             if direct not in loaded:
@@ -136,16 +155,33 @@ class Writer:
             self._keep(self.carried[carry.value.name], self.tiles.get(carry.initial, layout))
         before = self._unfenced
         self.note_whole_tiles(loop)
+        self._start_loads(loop)
         self.ranges(loop, loop.ranges)
         self._unfenced = before + self._unfenced
         for carry in loop.carries:
             self._recall(self.carried[carry.value.name], carry.result)
 
+    def _start_loads(self, loop: p.Loop) -> None:
+        """With more than one stage, loads run a turn ahead, as far as there are registers to spare."""
+        stores = [each for each in visit.walk(self.variant.loop.body) if isinstance(each, p.Store)]
+        spare = 0 if self.variant.stages == 1 else most_registers(self.variant.warps) // 4
+        for each in loop.body:
+            if not isinstance(each, p.Load) or not can_run_ahead(each, loop):
+                continue
+            layouts = {self.assignment.of_access(each, at) for at in self.assignment.computed_in(each.result)}
+            if len(layouts) != 1 or any(accesses.conflict(store, each, self._uses) for store in stores):
+                continue
+            (layout,), (span,) = layouts, loop.ranges
+            spare -= layout.size * (each.array.type.bytes if self.variant.is_wide else 4) // 4
+            if spare < 0:
+                break
+            self._ahead[each.result.name] = Ahead(self.tiles, self.alignment, each, span, layout), tile_number(span)
+
     def ranges(self, loop: p.Loop, ranges: Sequence[p.Range]) -> None:
         if not ranges:
             self.turn(loop)
             return
-        number = var(f"{ranges[0].axis.name}.number")
+        number = tile_number(ranges[0])
         with self.thread.nested(is_loop=True) as body:
             self.thread.add(*enter_tile(ranges[0], number))
             self.ranges(loop, ranges[1:])
