@@ -23,6 +23,10 @@ class Tensor:
 
     shape: tuple[int, ...]
 
+    def __getattr__(self, name: str) -> Any:
+        """For type checkers: `dtype`, `T`, and in a tile kernel PyTorch's methods."""
+        raise AttributeError(name)
+
     def __getitem__(self, index: Any) -> Any: ...
 
     def __setitem__(self, index: Any, value: Any) -> None: ...

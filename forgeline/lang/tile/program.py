@@ -55,6 +55,10 @@ def block_variable(number: int) -> Expr:
     return var(f"block${number}")
 
 
+def is_block_variable(name: str) -> bool:
+    return name.startswith("block$") and name.removeprefix("block$").isdecimal()
+
+
 @dataclass(frozen=True)
 class BlockSize:
     """An entry of the config's `block_sizes`: a power of two from `low` to `high`. If not `given`, back ends choose."""

@@ -70,16 +70,7 @@ def own_exprs(operation: p.Operation) -> list[Expr]:
     raise TypeError(operation)
 
 
-def map_exprs(part: Part, change: Callable[[Expr], Expr]) -> Part:
-    """Change every expression in any part of a program, those of its axes and arrays too."""
-    return _map_parts(part, Expr, change)
-
-
-def map_axes(part: Part, change: Callable[[p.Axis], p.Axis]) -> Part:
-    return _map_parts(part, p.Axis, change)
-
-
-def _map_parts(part: Part, kind: type, change: Callable[[Any], Any]) -> Part:
+def _map_kind(part: Part, kind: type, change: Callable[[Any], Any]) -> Part:
     done: dict[int, Any] = {}
 
     def mapped(item: Any) -> Any:
@@ -95,6 +86,15 @@ def _map_parts(part: Part, kind: type, change: Callable[[Any], Any]) -> Part:
 
     changed: Part = mapped(part)
     return changed
+
+
+def map_exprs(part: Part, change: Callable[[Expr], Expr]) -> Part:
+    """Change every expression in any part of a program, those of its axes and arrays too."""
+    return _map_kind(part, Expr, change)
+
+
+def map_axes(part: Part, change: Callable[[p.Axis], p.Axis]) -> Part:
+    return _map_kind(part, p.Axis, change)
 
 
 def with_block_sizes(program: p.Program, sizes: Sequence[int]) -> p.Program:

@@ -1,0 +1,1 @@
+"""Reading a kernel: its Python is run once on symbolic tiles, which writes a tile program."""
