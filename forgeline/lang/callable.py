@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError, blame
@@ -18,11 +19,12 @@ class Callable:
         with blame(user_site()):
             self._native = hook.jit(definition, name)
         self._name, self._bound = name, tuple(bound)
+        self._call = partial(self._native.call, *bound) if bound else self._native.call
 
     def __call__(self, /, *args: object, **keywords: object) -> Any:
         """Returns what a function does, an iterator for a stream, and None for a pipeline."""
         try:
-            return self._native.call(*self._bound, *args, **keywords)
+            return self._call(*args, **keywords) if keywords else self._call(*args)
         except ForgelineError as error:  # Finding the site beforehand would cost more than the call.
             raise self._as_seen_by_caller(error, len(args), bool(keywords)) from None
 

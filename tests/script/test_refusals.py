@@ -23,6 +23,7 @@ BODIES = {
     "return sorted(data)[0] #": "sorted cannot be called",
     "return range()[0] #": "range takes one to three",
     "return math.sqrt(n, n) #": "too many positional",
+    "return math.isqrt(n / 2) #": "in math.isqrt: .* needs integers",
     "x = {1: 2} #\nreturn 0": "not supported",
     "return [i for i in data][0] #": "not supported",
     "try: #\n    pass\nfinally:\n    pass\nreturn 0": "`try:` is not supported",

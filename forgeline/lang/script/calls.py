@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections.abc import Mapping, Sequence
 from types import FunctionType
+from typing import Any
 
 from forgeline.contract.errors import ForgelineError, blame
 from forgeline.contract.signature import Argument, Signature
@@ -26,6 +27,7 @@ from forgeline.lang.script.flow import Discard
 from forgeline.lang.script.frame import Frame
 from forgeline.lang.script.iteration import Consumer, Items
 from forgeline.lang.script.library import LIBRARY, PURE_BUILTINS
+from forgeline.lang.script.more_maths import WRITTEN_OUT
 from forgeline.lang.script.scalars import Value, describe
 from forgeline.lang.script.source import Source
 from forgeline.lang.script.statements import Statements
@@ -56,14 +58,27 @@ def read_call(frame: Frame, callee: Value, args: list[Value], keywords: dict[str
     if builtin := LIBRARY.get((home, name)):
         at_once(inspect.signature(builtin).bind, code, *args, **keywords)
         return builtin(code, *args, **keywords)
+    if home == "math" and name in WRITTEN_OUT:
+        return _written_out(frame, WRITTEN_OUT[name], args, keywords)
     if (type_ := scalar_type(callee)) and len(args) == 1 and not keywords:
         return scalars.converted(args[0], type_)
     if isinstance(callee, FunctionType) and home not in ("forgeline", "numpy", *sys.stdlib_module_names):
-        source = code.sources[callee] = code.sources.get(callee) or Source(callee)
-        return _python(frame, source, parameters.matched(source, args, keywords), None)
+        return _helper(frame, callee, args, keywords)
     remedies = {"forgeline": "; convert with int(), float() or np.uint8()", "numpy": "; for scalars there is `math`"}
     label = "a function of pipelines" if home == "forgeline" else name or describe(callee)
     raise ForgelineError(f"{label} cannot be called in compiled Python{remedies.get(home, '')}")
+
+
+def _helper(frame: Frame, callee: Any, args: list[Value], keywords: dict[str, Value]) -> Value:
+    source = frame.code.sources[callee] = frame.code.sources.get(callee) or Source(callee)
+    return _python(frame, source, parameters.matched(source, args, keywords), None)
+
+
+def _written_out(frame: Frame, callee: Any, args: list[Value], keywords: dict[str, Value]) -> Value:
+    try:
+        return _helper(frame, callee, args, keywords)
+    except ForgelineError as error:  # The place to blame is the user's call.
+        raise ForgelineError(f"in math.{callee.__name__}: {error.message}") from None
 
 
 def _python(caller: Frame, source: Source, arguments: dict[str, Value], compiled: Compiled | None) -> Value:

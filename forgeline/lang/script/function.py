@@ -31,9 +31,11 @@ from forgeline.lang.sites import fail, user_site
 from forgeline.lang.target import compiler_target
 from forgeline.lang.types import Type
 
+Keywords = dict[str, object]
+
 
 @dataclass(frozen=True)
-class _Blueprint:
+class Blueprint:
     source: Source
     noalias: bool
     abi_tags: tuple[str, ...]
@@ -58,7 +60,7 @@ class _Blueprint:
             for each in reading.declared_arguments(self.source)
         )
 
-    def _resolved(self, name: str, settings: Mapping[str, Setting]) -> dict[str, object]:
+    def resolved(self, name: str, settings: Mapping[str, Setting]) -> dict[str, object]:
         kinds, params = self._kinds(), dict(self.source.params)
         for key, (value, site) in settings.items():
             if key not in kinds:
@@ -73,18 +75,18 @@ class _Blueprint:
         return params
 
     def define(self, name: str, target: Target, settings: Mapping[str, Setting]) -> Definition:
-        source, params, callees = self.source, self._resolved(name, settings), Callees(target)
+        source, params, callees = self.source, self.resolved(name, settings), Callees(target)
         body = reading.read(source, reading.signature_of(source, params, noalias=self.noalias), params, callees)
         apart = tuple(Callee(symbol, callees.names[symbol], each) for symbol, each in sorted(callees.bodies.items()))
         return Definition(replace(body, callees=apart, abi_tags=self.abi_tags), target, params)
 
 
-def _compile(entry: Entry, target: object, params: Mapping[str, object]) -> native.Callable:
+def compile_entry(entry: Entry, target: object, params: Mapping[str, object]) -> native.Callable:
     definition = entry.define(compiler_target(target, "HL_JIT_TARGET"), params, dict.fromkeys(params, user_site()))
     return native.Callable(definition, identifier(entry.name.rpartition(".")[2]))
 
 
-def _implied_params(entry: Entry, arguments: Mapping[str, Any]) -> dict[str, object]:
+def implied_params(entry: Entry, arguments: Mapping[str, Any]) -> dict[str, object]:
     """The types and ranks that the source leaves open, from the arrays that are given."""
     implied: dict[str, object] = {}
     for name, array in arguments.items():
@@ -94,29 +96,57 @@ def _implied_params(entry: Entry, arguments: Mapping[str, Any]) -> dict[str, obj
 
 
 class _Runner:
-    """It compiles once for each set of params."""
+    """It compiles once for each set of params. `resolve` finds those of a call, or None if it is no call to run."""
 
-    def __init__(self, entry: Entry) -> None:
-        self._entry = entry
-        self._callables: dict[str, native.Callable] = {}
+    def __init__(self, entry: Entry, resolve: Callable[[Sequence[object], Keywords], Keywords | None]) -> None:
+        self._entry, self._resolve = entry, resolve
+        self._by_params: dict[str, native.Callable] = {}
+        self._by_call: dict[object, native.Callable] = {}
 
-    def __call__(self, params: Mapping[str, object], /, *args: object, **keywords: object) -> Any:
-        if repr(params) not in self._callables:
-            self._callables[repr(params)] = _compile(self._entry, None, params)
-        return self._callables[repr(params)](*args, **keywords)
+    @functools.cached_property
+    def _params(self) -> frozenset[str]:
+        return frozenset(param.name for param in self._entry.params)
+
+    @functools.cached_property
+    def _kind(self) -> Callable[[object], object]:
+        """All of an argument that can change which code is run."""
+        if not self._entry.missing_params:
+            return type
+        return lambda value: (type(value), getattr(value, "dtype", None), getattr(value, "ndim", None))
+
+    def find(self, args: Sequence[object], keywords: Keywords) -> native.Callable | None:
+        """Takes the params out of `keywords`. Resolving costs a hundred calls, so each kind of call does it once."""
+        key = tuple(map(self._kind, args))
+        if keywords:
+            key += tuple((name, repr(v) if name in self._params else self._kind(v)) for name, v in keywords.items())
+        found = self._by_call.get(key)
+        if found is None:
+            if (params := self._resolve(args, keywords)) is None:
+                return None
+            if repr(params) not in self._by_params:
+                self._by_params[repr(params)] = compile_entry(self._entry, None, params)
+            found = self._by_call[key] = self._by_params[repr(params)]
+        for name in self._params.intersection(keywords) if keywords else ():
+            del keywords[name]
+        return found
 
 
 class PipelineFunction:
     """It takes the pipeline's inputs and outputs, and its params by keyword."""
 
     def __init__(self, entry: Entry) -> None:
-        self._fl_entry, self._run = entry, _Runner(entry)
+        self._fl_entry, self._runner = entry, _Runner(entry, self._params_of)
 
     def __call__(self, /, *args: object, **keywords: object) -> None:
+        compiled = self._runner.find(args, keywords)
+        assert compiled
+        compiled(*args, **keywords)
+
+    def _params_of(self, args: Sequence[object], keywords: Keywords) -> Keywords:
         entry = self._fl_entry
-        params = {param.name: keywords.pop(param.name) for param in entry.params if param.name in keywords}
+        params = {param.name: keywords[param.name] for param in entry.params if param.name in keywords}
         named = dict(zip((argument.name for argument in entry.arguments), args, strict=False)) | keywords
-        self._run(_implied_params(entry, named) | params, *args, **keywords)
+        return implied_params(entry, named) | params
 
 
 class Function(Compiled):
@@ -125,13 +155,13 @@ class Function(Compiled):
     def __init__(self, source: Source, name: str, inline: bool, noalias: bool, abi_tags: tuple[str, ...]) -> None:
         functools.update_wrapper(self, source.function)
         self.source, self.inline, self.py_func = source, inline, source.function
-        self._blueprint = _Blueprint(source, noalias, abi_tags)
+        self._blueprint = Blueprint(source, noalias, abi_tags)
         entry = Entry(
             name or registry.default_name(self.py_func), self._blueprint, self.py_func.__module__, source.site
         )
         # A function that is made inside another may be made many times, and no rule could name it.
         self._fl_entry = entry if "<" in entry.name else registry.register(entry)
-        self._run = _Runner(entry)
+        self._runner = _Runner(entry, self._params_of)
 
     def __repr__(self) -> str:
         return f"<forgeline {'stream' if self.source.is_generator else 'function'} {self._fl_entry.name}>"
@@ -145,18 +175,24 @@ class Function(Compiled):
         self, target: object = None, generator_params: Mapping[str, object] | None = None
     ) -> native.Callable:
         """Compile in this process, by default for the host."""
-        return _compile(self._fl_entry, target, dict(generator_params or {}))
+        return compile_entry(self._fl_entry, target, dict(generator_params or {}))
 
     def __call__(self, /, *args: object, **keywords: object) -> Any:
         """On a pipeline's expressions, give an expression. On numbers and arrays, compile once and run."""
+        if compiled := self._runner.find(args, keywords):
+            return compiled(*args, **keywords)
+        with blame(user_site()):
+            if self.source.is_generator:
+                raise ForgelineError("a pipeline cannot call a stream; call a function that loops over it")
+            return call_on_expressions(self.source, parameters.matched(self.source, list(args), keywords))
+
+    def _params_of(self, args: Sequence[object], keywords: Keywords) -> Keywords | None:
         with blame(user_site()):
             arguments = parameters.matched(self.source, list(args), keywords)
-            if any(isinstance(value, ExprLike) for value in arguments.values()):
-                if self.source.is_generator:
-                    raise ForgelineError("a pipeline cannot call a stream; call a function that loops over it")
-                return call_on_expressions(self.source, arguments)
+        if any(isinstance(value, ExprLike) for value in arguments.values()):
+            return None
         params = {name: arguments.pop(name) for name in self.source.params}
-        return self._run(params | _implied_params(self._fl_entry, arguments), *arguments.values())
+        return params | implied_params(self._fl_entry, arguments)
 
     def interface(self, params: Mapping[str, object]) -> tuple[Signature, ValueType | None]:
         signature = reading.signature_of(self.source, params, noalias=False)

@@ -149,7 +149,9 @@ class _Loop:
                 ends.append(self._through(otherwise, spans.given(condition, False)))
                 return self._after(stmt, spans, ends) if all(ends) else ends[0] or ends[1]
             case Region(label, body, repeats):
-                end = self._through_loop(stmt, spans) if repeats else self._through(body, spans)
+                if repeats:
+                    self._through_loop(stmt, spans)
+                end = None if repeats else self._through(body, spans)
                 return self._after(stmt, spans, [end, *self._at_exits.pop(label, [])])
         return spans
 
@@ -161,6 +163,7 @@ class _Loop:
         return joined and before.with_spans({name: joined.known[name] for name in _writes([stmt])})
 
     def _through_loop(self, loop: Region, before: Spans) -> None:
+        """A loop has no end to come out of; its exits are noted on the way."""
         spans = before.with_spans(dict(self._at_head(loop, before)))
         if isinstance(loop, Counted):  # Its counter's span says what its test would.
             self._at_exits[loop.label] = [spans]
@@ -181,7 +184,8 @@ class _Loop:
                 self._steady.setdefault(steady, frozenset())
                 for store in stores:
                     self._steps.setdefault(id(store), []).append(steady)
-                yield name, Span(*((low, None) if Op.ADD in directions else (None, high)), needs | {steady})
+                goes_up = Op.ADD in directions
+                yield name, Span(low if goes_up else None, None if goes_up else high, needs | {steady})
             else:
                 yield name, UNKNOWN
 
