@@ -26,6 +26,7 @@
 #endif
 
 #include "core/parallel.c"
+#include "core/layout.c"
 #include "core/profile.c"
 #include "core/cpu.c"
 #include "core/variants.c"

@@ -11,4 +11,5 @@
 #include "cuda/buffers.c"
 #include "cuda/interface.c"
 #include "cuda/calls.c"
+#include "cuda/layout.c"
 #include "cuda/streams.c"

@@ -192,6 +192,18 @@ int fl_set_num_threads(int count);
 /* End the pool's threads, as before unloading a library. No loop may be running; the next one starts them again. */
 void fl_shutdown_threads(void);
 
+/* ---- The arrays of element kernels ----
+ *
+ * Each runs on the GPU if the result has memory there, or the source is newer there; otherwise on the CPU's threads. */
+
+/* `plain` has A elements of D floats or doubles: extents (D, A), or (A) for scalars, and any strides. `packed` is
+ * dense, with extents (A, padded D). D is padded by one if it counts floats and D % 4 is 3. */
+int fl_pack(fl_buffer_t *plain, fl_buffer_t *packed);
+int fl_unpack(fl_buffer_t *packed, fl_buffer_t *plain);
+/* From n indices of 32 bits to what shared accessors take: dense uint32, with extents (2, n + 1). `block_size` is the
+ * kernel's, which its header gives as name_block_size. */
+int fl_shared_indices(fl_buffer_t *indices, int32_t block_size, fl_buffer_t *shared);
+
 /* ---- CPU features ---- */
 
 /* Whether this CPU has every instruction set named in a target ("x86-64-linux-avx2") or a feature ("avx2"). */

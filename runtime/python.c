@@ -12,3 +12,4 @@
 #include "python/call.c"
 #include "python/iterator.c"
 #include "python/module.c"
+#include "python/layout.c"

@@ -61,7 +61,7 @@ int {name}_set_variant(const char *target);
 
 def _constants(signature: Signature, name: str, namespace: str) -> str:
     form = "constexpr int {}_{} = {};\n\n" if namespace else "#define {}_{} {}\n\n"
-    return "".join(form.format(name, *constant) for constant in signature.constants)
+    return "".join(form.format(name, each.name, each.value) for each in signature.constants)
 
 
 def _function(signature: Signature, name: str, namespace: str) -> tuple[str, str, str]:

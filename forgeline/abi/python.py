@@ -9,7 +9,7 @@ import keyword
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from forgeline.abi import solvers
+from forgeline.abi import layout, solvers
 from forgeline.abi.describe import describe
 from forgeline.abi.identifiers import python_parameter_names
 from forgeline.abi.mangle import symbols
@@ -64,6 +64,9 @@ def extension_source(module_name: str, functions: Sequence[Function], target: Ta
             declarations.append(f"int {names.step}(void *state, int capacity, void **items);")
         fields = f"{_c_string(function.name)}, {names.argv}, {names.metadata},\n     {documentation}, {names.step or 0}"
         entries.append(f"    {{{fields}}},")
+    if _has_layout(functions):
+        constants = "".join(f"module.{name} = {value}\n" for name, value in _constants(functions))
+        scripts.append((layout.SOURCE + constants, layout.RUNTIME_FUNCTIONS))
     declarations += [f"void {name}(void);" for name in dict.fromkeys(name for _, names_ in scripts for name in names_)]
     exported = "__declspec(dllexport)" if target.os == "windows" else '__attribute__((visibility("default")))'
     newline = "\n"
@@ -105,6 +108,14 @@ static const struct fl_py_export fl_py_exports[] = {{
 """
 
 
+def _has_layout(functions: Sequence[Function]) -> bool:
+    return any(function.signature.is_packed for function in functions)
+
+
+def _constants(functions: Sequence[Function]) -> list[tuple[str, int]]:
+    return [(f"{owner.name}_{each.name}", each.value) for owner in functions for each in owner.signature.constants]
+
+
 def _run_script(source: str, functions: Sequence[str]) -> str:
     text = "".join(f"\n            {_c_string(line)}" for line in source.splitlines(keepends=True))
     return f"""\
@@ -120,7 +131,8 @@ def _run_script(source: str, functions: Sequence[str]) -> str:
 def stub(functions: Sequence[Function]) -> str:
     """The text of the module's .pyi file."""
     for_solvers = [solvers.STUB_PREAMBLE] * any(function.signature.solver for function in functions)
-    return "\n".join([_STUB_PREAMBLE, *for_solvers, *(_stub_function(function) for function in functions)])
+    for_layout = [layout.STUB] * _has_layout(functions) + [f"{name}: int\n" for name, _ in _constants(functions)]
+    return "\n".join([_STUB_PREAMBLE, *for_solvers, *for_layout, *map(_stub_function, functions)])
 
 
 def _check_names(module_name: str, functions: Sequence[Function]) -> None:
@@ -128,8 +140,9 @@ def _check_names(module_name: str, functions: Sequence[Function]) -> None:
     for name in (module_name, *names):
         if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
             raise ForgelineError(f"{name!r} cannot be a name in Python: use letters, digits and _, and no keyword.")
+    own = [*_OWN_NAMES, *layout.NAMES * _has_layout(functions), *dict(_constants(functions))]
     for name in names:
-        if [*names, *_OWN_NAMES].count(name) > 1:
+        if [*names, *own].count(name) > 1:
             raise ForgelineError(f"extension {module_name} would have two members named {name!r}. Rename the function.")
 
 

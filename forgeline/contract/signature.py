@@ -62,11 +62,20 @@ class Results:
 
 
 @dataclass(frozen=True)
+class Constant:
+    """A param that is exported as `<function>_<name>`."""
+
+    name: str
+    value: int
+    is_interface: bool  # Whether callers depend on it, so that all variants must agree.
+
+
+@dataclass(frozen=True)
 class Signature:
     arguments: tuple[Argument, ...]
     doc: str = ""
     results: Results | None = None  # None for a pipeline.
-    constants: tuple[tuple[str, int], ...] = ()  # Each is exported as `<function>_<name>`.
+    constants: tuple[Constant, ...] = ()
     is_packed: bool = False  # Whether it takes arrays in the layout of element kernels.
     solver: SolverShape | None = None  # If so, the arguments are those of its steps, which only the runtime passes.
 

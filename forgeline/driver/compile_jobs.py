@@ -33,6 +33,12 @@ def compile_dispatch(job: DispatchJob) -> Result:
                 f"the variants of {job.name} must have the same results and state, but those for {first.target} and "
                 f"{other.target} differ; set the params that change them for the whole platform"
             )
+        for mine, its in zip(first.signature.constants, other.signature.constants, strict=False):
+            if mine.is_interface and mine != its:
+                raise ForgelineError(
+                    f"callers of {job.name} depend on its {mine.name}, but it is {mine.value} for {first.target} and "
+                    f"{its.value} for {other.target}; set it for the whole platform"
+                )
     variants = [(definition.target, symbol) for definition, symbol in zip(definitions, job.symbols, strict=True)]
     dispatcher = compile_dispatcher(first.signature, job.name, variants, job.namespace)
     return Result({"object": dispatcher, "c_header": c_header(first.signature, job.name, job.namespace).encode()})

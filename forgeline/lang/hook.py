@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from forgeline.contract.target import Target
@@ -37,6 +37,13 @@ def device_interface(target: Target) -> int:
     from forgeline.run import devices
 
     return devices.device_interface(target)
+
+
+def layout_function(name: str) -> Callable[..., None]:
+    """The runtime's `pack`, `unpack` or `shared_indices`."""
+    from forgeline.run import glue
+
+    return glue.layout_function(name)
 
 
 def function_files(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError
@@ -37,6 +38,15 @@ def python_function(
     options = _ONE_ERROR_TYPE | (_LEAVE_ON_DEVICE if leave_on_device else 0)
     function: Callable[..., Any] = create(
         ctypes.byref(_Export(call=argv, metadata=metadata, step=step)), ForgelineError, owner, options
+    )
+    return function
+
+
+@cache
+def layout_function(name: str) -> Callable[..., None]:
+    create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.py_object, ctypes.c_int)
+    function: Callable[..., None] = create(("fl_py_layout_function", runtime()))(
+        name.encode(), ForgelineError, _ONE_ERROR_TYPE
     )
     return function
 

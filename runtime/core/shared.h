@@ -32,7 +32,18 @@ struct halide_device_interface_t {
     const void *implementation;
 };
 
-/* The parts of CUDA that the Python glue uses. An extension may have no CUDA part, so that part registers them. */
+enum { LAYOUT_PACK, LAYOUT_UNPACK, LAYOUT_SHARE };
+
+/* A call of fl_pack, fl_unpack or fl_shared_indices, in the order of their kernels' parameters. The plain array, or the
+ * indices, have these strides in words of 4 bytes. An element has `words` of them, and a scalar 1 << word_shift. */
+typedef struct {
+    int64_t task, block_size, count, element_stride, scalar_stride, words, word_shift;
+    uint64_t source, result;
+} fl_layout_job_t;
+
+int fl_core_layout_block(int32_t block, void *job);
+
+/* The parts of CUDA that the core and the Python glue use. A program may have none, so that part registers them. */
 typedef struct {
     int (*attach)(fl_buffer_t *buffer, void *device_pointer);
     void (*set_stream)(void *stream);
@@ -40,6 +51,7 @@ typedef struct {
     /* Make this thread's stream wait for what `producer` holds now. */
     int (*wait_for)(void *producer);
     int (*check)(void);
+    int (*layout)(fl_layout_job_t *job, int32_t blocks, fl_buffer_t *source, fl_buffer_t *result);
 } fl_cuda_hooks_t;
 
 extern const fl_cuda_hooks_t *fl_core_cuda_hooks;

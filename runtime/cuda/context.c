@@ -154,7 +154,9 @@ static int synchronize(const session_t *session) {
     status =
         checked(session, session->driver->stream_wait(session->stream), FL_ERROR_DEVICE_SYNC_FAILED, "finish its work");
     if (status || !ATOMIC_LOAD(session->context->fault)) return status;
-    const int is_requirement = (int32_t)ATOMIC_SWAP(session->context->fault, 0) == FL_ERROR_REQUIREMENT_FAILED;
+    const int32_t code = (int32_t)ATOMIC_SWAP(session->context->fault, 0);
     return fl_core_fail(session->function, FL_ERROR_DEVICE_FAULT, "A GPU kernel found a fault: %s",
-                        is_requirement ? "Requirement Failed" : "it skipped an access that was out of range");
+                        code == FL_ERROR_REQUIREMENT_FAILED    ? "Requirement Failed"
+                        : code == FL_ERROR_CONSTRAINT_VIOLATED ? "data broke a constraint, such as indices' block size"
+                                                               : "it skipped an access that was out of range");
 }

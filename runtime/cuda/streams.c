@@ -40,6 +40,6 @@ static int wait_for_stream(void *producer) {
 
 __attribute__((constructor)) static void offer_cuda_hooks(void) {
     static const fl_cuda_hooks_t HOOKS = {fl_buffer_attach_cuda, fl_cuda_set_stream, fl_cuda_get_stream,
-                                          wait_for_stream, fl_cuda_check};
+                                          wait_for_stream,       fl_cuda_check,      layout_on_device};
     fl_core_cuda_hooks = &HOOKS;
 }

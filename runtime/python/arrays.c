@@ -51,7 +51,7 @@ static int pass_array(slot_t *slot, const array_t *array) {
     /* Stands in for the memory of an empty array, whose null address would ask for bounds. */
     static uint8_t nothing[CACHE_LINE] CACHE_ALIGNED;
 
-    if (array->type != slot->argument->type) {
+    if (array->type != slot->argument->type && !(array->type && slot->argument->flags & CHECKS_ITS_OWN_TYPE)) {
         const char *name = fl_core_type_name(array->type);
         return raise_argument(slot, NULL, FL_ERROR_BAD_TYPE, "has type %s but type of the buffer passed in is %s",
                               fl_core_type_name(slot->argument->type),

@@ -9,6 +9,9 @@ enum {
     LEAVE_ON_DEVICE = 2
 };
 
+/* Among the flags of an argument of the runtime's own functions. */
+enum { CHECKS_ITS_OWN_TYPE = 1 << 30 };
+
 typedef struct {
     PyMethodDef definition;
     int (*call)(void **argv);

@@ -115,7 +115,7 @@ class _Call:
         return self.indices[name]
 
     def _reach(self, name, use):
-        """The capacity, each element's position, and the further arguments. Arrays are seldom longer than they must be."""
+        """The capacity, each element's position, and the further arguments. Most arrays are just long enough."""
         count, number, generator = self.count, np.arange(self.count), self.random
         spare = int(generator.choice([0, 0, 3]))
         if use.has("Shared") or use.has("Indexed"):

@@ -21,7 +21,7 @@ from forgeline.lang import registry, tunables
 from forgeline.lang.definition import Definition
 from forgeline.lang.element.accessors import precision
 from forgeline.lang.element.examples import examples
-from forgeline.lang.element.model import LARGEST_BLOCK, SMALLEST_BLOCK, ElementBody, Place
+from forgeline.lang.element.model import LARGEST_BLOCK, SMALLEST_BLOCK, ElementBody
 from forgeline.lang.element.ports import Port, access_of, at_port, check_ports, declared_inputs, declared_outputs
 from forgeline.lang.element.values import Scalar, concretise
 from forgeline.lang.fragments import PowerOfTwoFragment
@@ -87,7 +87,7 @@ class Blueprint:
             if key in params:
                 with at_port(name, site or self.site):
                     params[key] = checked_param(key, param_kind(params[key]) or str, value)
-        is_interface = any(each.accessor.place in (Place.SHARED, Place.BLOCK) for each in self.ports)
+        is_interface = any(each.accessor.place.is_by_block for each in self.ports)
         sizes = _block_sizes(self.defaults.get("block_size", LARGEST_BLOCK))
         params["block_size"] = tunables.knob("block_size", sizes, search=[] if is_interface else None)
         body = self._traced(params)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from forgeline.contract.errors import blame
 from forgeline.lang import hook
 from forgeline.lang.element.model import LARGEST_BLOCK, NO_INDEX, SMALLEST_BLOCK, chunks_of, padded_size
 from forgeline.lang.sites import WrongValueError, user_site
@@ -14,6 +15,12 @@ from forgeline.lang.sites import WrongValueError, user_site
 
 def _refuse(message: str) -> WrongValueError:
     return WrongValueError(message, user_site())
+
+
+def _in_the_runtime(function: str, *arguments: Any, stream: object) -> Any:
+    with blame(user_site()):
+        hook.layout_function(function)(*arguments, stream=stream)
+    return arguments[-1]
 
 
 def _on_host(function: str, array: Any) -> Any:
@@ -31,13 +38,12 @@ def _floats(function: str, array: Any) -> Any:
     return array
 
 
-def pack(array: Any, out: Any = None) -> Any:
+def pack(array: Any, out: Any = None, *, stream: object = None) -> Any:
     """From shape (A, D), or (A,) for scalars, to the packed form, of shape (padded D, A)."""
     import numpy as np
 
     if out is not None:
-        hook.layout_function("pack")(array, out)
-        return out
+        return _in_the_runtime("pack", array[:, None] if getattr(array, "ndim", 2) == 1 else array, out, stream=stream)
     array = _floats("pack", array)
     if array.ndim not in (1, 2):
         raise _refuse(f"pack needs an array of shape (elements, scalars), not {array.shape}")
@@ -49,15 +55,16 @@ def pack(array: Any, out: Any = None) -> Any:
     return packed
 
 
-def unpack(packed: Any, size: int, out: Any = None) -> Any:
+def unpack(packed: Any, size: int, out: Any = None, *, stream: object = None) -> Any:
     """The array of shape (A, size) that was packed."""
     import numpy as np
 
     if not isinstance(size, int | np.integer) or size < 0:
         raise _refuse(f"unpack needs the number of scalars in an element, not {size!r}")
     if out is not None:
-        hook.layout_function("unpack")(packed, size, out)
-        return out
+        if tuple(getattr(out, "shape", [size]))[-1:] != (size,):
+            raise _refuse(f"out has shape {tuple(out.shape)}, but an element has {size} scalars")
+        return _in_the_runtime("unpack", packed, out, stream=stream)
     packed = np.ascontiguousarray(_floats("unpack", packed))
     if packed.ndim != 2 or len(packed) != padded_size(size, packed.itemsize):
         wanted = f"({padded_size(size, packed.itemsize)}, elements)"
@@ -69,7 +76,7 @@ def unpack(packed: Any, size: int, out: Any = None) -> Any:
     return plain
 
 
-def shared_indices(indices: Any, block_size: int = LARGEST_BLOCK, out: Any = None) -> Any:
+def shared_indices(indices: Any, block_size: int = LARGEST_BLOCK, out: Any = None, *, stream: object = None) -> Any:
     """Prepare indices for the shared accessors of kernels with this block size, as uint32 of shape (n + 1, 2).
 
     In row r of a block, the first word is the block's r-th smallest distinct index, or 0xFFFFFFFF after the last. The
@@ -82,8 +89,7 @@ def shared_indices(indices: Any, block_size: int = LARGEST_BLOCK, out: Any = Non
     if not is_integer or not SMALLEST_BLOCK <= block_size <= LARGEST_BLOCK or block_size & (block_size - 1):
         raise _refuse(f"block_size must be a power of two from {SMALLEST_BLOCK} to {LARGEST_BLOCK}, not {block_size!r}")
     if out is not None:
-        hook.layout_function("shared_indices")(indices, block_size, out)
-        return out
+        return _in_the_runtime("shared_indices", indices, block_size, out, stream=stream)
     indices = _on_host("shared_indices", indices)
     if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
         raise _refuse(f"indices must be integers of shape (n,), not {indices.dtype} of shape {indices.shape}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from forgeline.contract.signature import Argument, Role, Signature
+from forgeline.contract.signature import Argument, Constant, Role, Signature
 from forgeline.ir.expr import Expr, constant_of, var
 from forgeline.ir.types import Type
 
@@ -32,6 +32,11 @@ class Place(enum.Enum):
     UNIQUE = "the first"
     BLOCK = "i // block_size"
     TOTAL = "the only one, which is not packed"
+
+    @property
+    def is_by_block(self) -> bool:
+        """Whether callers must know the block size."""
+        return self in (Place.SHARED, Place.BLOCK)
 
 
 class Action(enum.Enum):
@@ -150,7 +155,8 @@ class ElementBody:
     def signature(self) -> Signature:
         arguments = [argument for each in self.accesses for argument in each.arguments()]
         arguments.append(Argument(COUNT.data, "scalar", "int32", minimum=0, maximum=_MOST_ELEMENTS))
-        return Signature(tuple(arguments), self.doc, constants=(("block_size", self.block_size),), is_packed=True)
+        block_size = Constant("block_size", self.block_size, any(each.place.is_by_block for each in self.accesses))
+        return Signature(tuple(arguments), self.doc, constants=(block_size,), is_packed=True)
 
     def lower(self, name: str, target: Target) -> Module:
         from forgeline.lang.element.lowering import lower_kernel
