@@ -42,7 +42,7 @@ class Writer:
         self.assignment = Assignment(variant, self.alignment, layouts, self.stores_from)
         self.tiles = Tiles(self.thread, self.assignment, self.alignment.runs)
         self.carried: dict[str, str] = {}  # The buffer of registers behind each carry's `value`.
-        self._ahead: dict[str, tuple[Ahead, Expr]] = {}  # With the number of their loop's turn.
+        self._early_loads: dict[str, tuple[Ahead, Expr]] = {}  # With the number of their loop's turn.
         self._uses = Uses(variant.loop, variant.signature)
         self._unfenced: list[Access] = []  # The accesses that some threads may not have made yet.
 
@@ -109,8 +109,8 @@ class Writer:
     def load(self, operation: p.Load) -> None:
         self.order(operation)
         loaded: dict[Layout, Fragment] = {}
-        if operation.result.name in self._ahead:
-            ahead, number = self._ahead[operation.result.name]
+        if operation.result.name in self._early_loads:
+            ahead, number = self._early_loads[operation.result.name]
             fragment = ahead.take(number)
             loaded[fragment.layout] = fragment
         for layout in self.assignment.computed_in(operation.result):
@@ -175,7 +175,7 @@ class Writer:
             spare -= layout.size * (each.array.type.bytes if self.variant.is_wide else 4) // 4
             if spare < 0:
                 break
-            self._ahead[each.result.name] = Ahead(self.tiles, self.alignment, each, span, layout), tile_number(span)
+            self._early_loads[each.result.name] = Ahead(self.tiles, self.alignment, each, span, layout), tile_number(span)
 
     def ranges(self, loop: p.Loop, ranges: Sequence[p.Range]) -> None:
         if not ranges:
