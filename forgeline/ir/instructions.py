@@ -69,6 +69,8 @@ INSTRUCTIONS: dict[str, Form] = {
     "await_products": Form("r*", ("count", "pending"), is_collective=True),
     # setmaxnreg, by four warps.
     "resize_registers": Form("", ("count", "is_more"), is_collective=True),
+    # bar.warp.sync
+    "meet_warp": Form("", is_collective=True),
 }
 
 

@@ -22,7 +22,8 @@ typedef enum {
     BEGIN_PRODUCTS,
     COMMIT_PRODUCTS,
     AWAIT_PRODUCTS,
-    RESIZE_REGISTERS
+    RESIZE_REGISTERS,
+    MEET_WARP
 } instruction_t;
 
 static struct {

@@ -189,6 +189,7 @@ _TEXTS = {
     "publish_shared": "fence.proxy.async.shared::cta;",
     "commit_stores": "cp.async.bulk.commit_group;",
     "await_stores": "cp.async.bulk.wait_group.read #;",
+    "meet_warp": "bar.warp.sync -1;",
     "commit_products": "wgmma.commit_group.sync.aligned;",
 }
 

@@ -38,12 +38,16 @@ from forgeline.lower.simplify import loop_label, simplify_block
 
 MOST_THREADS = 1024
 _SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227}  # For one block, by architecture.
-_USUAL_SHARED_KIB = 99
+USUAL_SHARED_BYTES = 99 << 10
+
+
+def shared_bytes_on(arch: int) -> int:
+    return _SHARED_KIB[arch] << 10 if arch in _SHARED_KIB else USUAL_SHARED_BYTES
 
 
 def most_shared_bytes(target: Target) -> tuple[int, int]:
     """For one block on all of the target's GPUs, and the architecture that sets the limit."""
-    return min((_SHARED_KIB.get(arch, _USUAL_SHARED_KIB) << 10, arch) for arch in target.cuda_archs)
+    return min((shared_bytes_on(arch), arch) for arch in target.cuda_archs)
 
 
 def extract_kernels(module: Module) -> Module:
