@@ -1,0 +1,1 @@
+"""Tile kernels on the CPU, beside PyTorch and NumPy."""
