@@ -306,7 +306,8 @@ enum {
     FL_ARGUMENT_HAS_MINIMUM = 2,
     FL_ARGUMENT_HAS_MAXIMUM = 4,
     FL_ARGUMENT_HAS_ESTIMATE = 8,
-    FL_ARGUMENT_ON_DEVICE = 16 /* the function moves this buffer between host and device as it needs */
+    FL_ARGUMENT_ON_DEVICE = 16,  /* the function moves this buffer between host and device as it needs */
+    FL_ARGUMENT_IS_OPTIONAL = 32 /* a caller in Python may leave it out, and get its default */
 };
 
 typedef struct fl_argument_t {

@@ -10,7 +10,7 @@ from forgeline.contract.signature import Argument, Results, Signature
 
 _VERSION = 1
 _ROLES = {"scalar": 0, "input": 1, "output": 2, "inout": 3}
-_ON_DEVICE = 16
+_ON_DEVICE, _IS_OPTIONAL = 16, 32
 _WORD = 8
 _UNKNOWN_ESTIMATE = (0, -1)
 
@@ -69,7 +69,7 @@ def _argument(argument: Argument, signature: Signature, on_device: bool) -> Reco
             Integer(32, _ROLES[argument.role]),
             Integer(32, scalar_type.packed),
             Integer(32, argument.dimensions),
-            Integer(32, present | (_ON_DEVICE if on_device else 0)),
+            Integer(32, present | _ON_DEVICE * on_device | _IS_OPTIONAL * argument.is_optional),
             Pointer(argument.name),
             Pointer(_shape_estimates(argument)),
             Pointer(_may_overlap(argument, signature)),

@@ -162,7 +162,8 @@ def _stub_function(function: Function) -> str:
     if signature.solver:
         return solvers.class_stub(signature.solver, function.name)
     parameters = [
-        f"{name}: {_annotation(argument)}" + " = ..." * (signature.results is not None and argument.default is not None)
+        f"{name}: {_annotation(argument)}"
+        + " = ..." * (argument.is_optional or (signature.results is not None and argument.default is not None))
         for argument, name in zip(signature.arguments, python_parameter_names(signature), strict=True)
     ]
     if _takes_stream(function):

@@ -28,6 +28,7 @@ class Argument:
     estimate: Number | None = None
     shape_estimates: tuple[tuple[int, int] | None, ...] = ()  # (min, extent) of each dimension
     may_overlap: tuple[str, ...] = ()  # buffers that this written buffer may share memory with
+    is_optional: bool = False  # Python may leave it out, though the function has no `results`.
 
     @property
     def is_buffer(self) -> bool:

@@ -90,6 +90,7 @@ enum { METH_FASTCALL_WITH_KEYWORDS = 0x80 | 0x2, PYBUF_RECORDS_RO = 0x1c, PYTHON
     X(PyObject *, PyObject_GetAttr, (PyObject *, PyObject *))                                                          \
     X(PyObject *, PyObject_GetAttrString, (PyObject *, const char *))                                                  \
     X(int, PyObject_GetBuffer, (PyObject *, Py_buffer *, int))                                                         \
+    X(int, PyObject_IsInstance, (PyObject *, PyObject *))                                                              \
     X(int, PyObject_IsTrue, (PyObject *))                                                                              \
     X(int, PyObject_SetAttrString, (PyObject *, const char *, PyObject *))                                             \
     X(PyObject *, PySequence_GetItem, (PyObject *, Py_ssize_t))                                                        \

@@ -5,10 +5,16 @@ enum { SLOTS_ON_STACK = 12 };
 /* Looking for an attribute that is not there costs more than all the rest of reading a NumPy array, so remember the
  * last type that had the buffer protocol and no descriptor. */
 static PyObject *plain_array_type;
+static char no_stream_given;
 
 static int read_other_array(slot_t *slot) {
-    PyObject *interface = optional_attribute(slot->value, names.cuda_array);
-    PyObject *dlpack = interface || py.PyErr_Occurred() ? NULL : optional_attribute(slot->value, names.dlpack);
+    /* PyTorch lends no tensor that requires a gradient, such as a weight. Reading one does no harm. */
+    const int needs_detaching = !is_written(slot->argument) && is_tensor_that(slot->value, "requires_grad");
+    PyObject *detached = needs_detaching ? take_and_call(py.PyObject_GetAttrString(slot->value, "detach")) : NULL;
+    if (needs_detaching && !detached) return raise_unreadable(slot);
+    PyObject *value = detached ? detached : slot->value;
+    PyObject *interface = optional_attribute(value, names.cuda_array);
+    PyObject *dlpack = interface || py.PyErr_Occurred() ? NULL : optional_attribute(value, names.dlpack);
     int is_read;
     if (interface || dlpack) {
         is_read = interface ? read_cuda_array(slot, interface) : read_dlpack(slot, dlpack);
@@ -21,6 +27,7 @@ static int read_other_array(slot_t *slot) {
     }
     py.Py_DecRef(interface);
     py.Py_DecRef(dlpack);
+    py.Py_DecRef(detached);
     return is_read;
 }
 
@@ -68,13 +75,15 @@ static int bind_keyword(const function_t *function, slot_t *slots, PyObject *nam
 
 /* The default of a pipeline's parameter is only a suggestion to tools. */
 static int may_be_left_out(const fl_metadata_t *metadata, Py_ssize_t index) {
-    return metadata->results && metadata->arguments[index].flags & FL_ARGUMENT_HAS_DEFAULT;
+    const int flags = metadata->arguments[index].flags;
+    return flags & FL_ARGUMENT_IS_OPTIONAL || (metadata->results && flags & FL_ARGUMENT_HAS_DEFAULT);
 }
 
 static int bind_arguments(const function_t *function, slot_t *slots, PyObject *const *values, Py_ssize_t positional,
                           PyObject *keywords, void **stream) {
     const int count = function->metadata->argument_count;
-    if (positional > count || (positional < count && !keywords && !function->metadata->results)) {
+    const int is_short = positional < count && !keywords && !may_be_left_out(function->metadata, positional);
+    if (positional > count || (is_short && !function->metadata->results)) {
         return raise_binding(function, "Expected %s %d positional arguments, but saw %zd.",
                              positional > count ? "at most" : "exactly", count, positional);
     }
@@ -145,6 +154,18 @@ static int read_and_run(const function_t *function, slot_t *slots, void **argv, 
     return raise_message(function, NULL, status, message);
 }
 
+/* Without `stream=`, work on PyTorch's tensors goes to PyTorch's current stream, and other work to the NULL stream. */
+static int choose_stream(const function_t *function, const slot_t *slots, void **stream) {
+    if (*stream != &no_stream_given) return 1;
+    *stream = NULL;
+    for (int i = 0; i < function->metadata->argument_count && fl_core_cuda_hooks; i++) {
+        PyObject *value = slots[i].value;
+        if (slots[i].argument->role == FL_ROLE_SCALAR || value->type == plain_array_type) continue;
+        if (is_tensor_that(value, "is_cuda")) return read_torch_stream(&slots[i], stream);
+    }
+    return 1;
+}
+
 /* Whether it succeeds or not, the slots must then be released. */
 static int bind_and_run(const function_t *function, slot_t *slots, void **argv, PyObject *const *values,
                         Py_ssize_t positional, PyObject *keywords) {
@@ -155,9 +176,9 @@ static int bind_and_run(const function_t *function, slot_t *slots, void **argv, 
         slots[i].passed = NULL;
         slots[i].producer = 0;
     }
-    void *stream = NULL;
+    void *stream = &no_stream_given;
     return bind_arguments(function, slots, values, positional, keywords, &stream) &&
-           read_and_run(function, slots, argv, stream);
+           choose_stream(function, slots, &stream) && read_and_run(function, slots, argv, stream);
 }
 
 static void release_slots(const function_t *function, slot_t *slots) {

@@ -170,3 +170,46 @@ static int read_stream(const function_t *function, PyObject *value, void **strea
     *stream = (void *)(uintptr_t)handle;
     return 1;
 }
+
+/* PyTorch's Tensor class, as a borrowed reference, if this process has imported it. */
+static PyObject *torch_tensor_class(void) {
+    static PyObject *found;
+    if (found) return found;
+    PyObject *modules = py.PySys_GetObject("modules");
+    PyObject *torch = modules ? py.PyDict_GetItemString(modules, "torch") : NULL;
+    if (torch && !(found = py.PyObject_GetAttrString(torch, "Tensor"))) py.PyErr_Clear();
+    return found;
+}
+
+/* Whether this is a tensor of PyTorch whose attribute of that name is true. */
+static int is_tensor_that(PyObject *value, const char *attribute) {
+    PyObject *tensor_class = torch_tensor_class();
+    PyObject *flag = tensor_class && py.PyObject_IsInstance(value, tensor_class) > 0
+                         ? py.PyObject_GetAttrString(value, attribute)
+                         : NULL;
+    const int is_true = flag && py.PyObject_IsTrue(flag) > 0;
+    py.Py_DecRef(flag);
+    py.PyErr_Clear();
+    return is_true;
+}
+
+/* The current stream of the tensor's GPU. PyTorch's private function is many times quicker than its public one. */
+static int read_torch_stream(const slot_t *slot, void **stream) {
+    PyObject *torch = py.PyImport_ImportModule("torch");
+    PyObject *device = torch ? take_and_call(py.PyObject_GetAttrString(slot->value, "get_device")) : NULL;
+    PyObject *current = NULL;
+    static const char *const WAYS[][2] = {{"_C", "_cuda_getCurrentRawStream"}, {"cuda", "current_stream"}};
+    for (size_t i = 0; device && !current && i < COUNT_OF(WAYS); i++) {
+        py.PyErr_Clear();
+        PyObject *module = py.PyObject_GetAttrString(torch, WAYS[i][0]);
+        PyObject *function = module ? py.PyObject_GetAttrString(module, WAYS[i][1]) : NULL;
+        current = function ? py.PyObject_CallFunction(function, "O", device) : NULL;
+        py.Py_DecRef(function);
+        py.Py_DecRef(module);
+    }
+    const int is_read = current ? read_stream(slot->function, current, stream) : raise_unreadable(slot);
+    py.Py_DecRef(current);
+    py.Py_DecRef(device);
+    py.Py_DecRef(torch);
+    return is_read;
+}

@@ -15,6 +15,7 @@ from forgeline.lang.types import Type, value_type
 ValueType = ir_types.Type | tuple["ValueType", ...]
 
 _PYTHON_TYPES = {bool: ir_types.BOOL, int: ir_types.INT32, float: ir_types.FLOAT32}
+_BY_NAME = {each.name: each for each in (ir_types.BOOL, *ir_types.INTEGER_TYPES, *ir_types.FLOAT_TYPES)}
 _ITERATORS = (collections.abc.Iterator, collections.abc.Iterable, collections.abc.Generator)
 
 
@@ -69,7 +70,7 @@ class Out(TensorUse):
 
 
 def scalar_type(named: object) -> ir_types.Type | None:
-    """The type that `int`, `fl.Int(64)` or `np.int64` stands for."""
+    """The type that `int`, `fl.Int(64)`, `np.int64` or `torch.int64` stands for."""
     if isinstance(named, Type):
         return value_type(named)
     if isinstance(named, type) and named in _PYTHON_TYPES:
@@ -77,8 +78,9 @@ def scalar_type(named: object) -> ir_types.Type | None:
     numpy = sys.modules.get("numpy")
     if numpy and (isinstance(named, numpy.dtype) or (isinstance(named, type) and issubclass(named, numpy.generic))):
         dtype = numpy.dtype(named)
-        return ir_types.Type.parse(dtype.name) if dtype.kind in "biuf" and dtype.itemsize <= 8 else None
-    return None
+        return _BY_NAME.get(dtype.name)
+    is_torch = type(named).__module__ == "torch" and type(named).__name__ == "dtype"
+    return _BY_NAME.get(str(named).removeprefix("torch.")) if is_torch else None
 
 
 def tensor_use(annotation: object) -> TensorUse | None:
