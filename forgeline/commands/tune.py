@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> int:
     from forgeline.tune.plan import Plan, Request
     from forgeline.tune.runs import tune_all
 
-    plans = [Plan.of(each) for each in answer["plans"]]
+    plans = [Plan.of(each, Path(answer["root"])) for each in answer["plans"]]
     request = Request(
         root=Path(answer["root"]),
         budget=options.budget,

@@ -110,6 +110,7 @@ class MeasureJob(NamedTuple):
     call_limit: float  # A call that takes more seconds than this ends the job.
     hopeless: float = 0.0  # If given, timing stops early once a call is seen to take more seconds than this.
     times_reference: bool = False  # Whether the reference takes turns too, as the last.
+    libraries: Sequence[bytes] = ()  # Shared libraries that hold the C functions it calls, in the order to load them.
 
 
 class CommandJob(NamedTuple):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _BUILT_IN = ("block_size", "loop_order", "reduction_loop", "l2_grouping", "num_warp", "num_stage")
 _RESERVED = frozenset([*_BUILT_IN, *(f"{key}s" for key in _BUILT_IN), "target", "autoscheduler"])
-_MOST_CHOICES = 720
+_MOST_CHOICES = 256
 
 
 class TunableNameConflict(ForgelineError):

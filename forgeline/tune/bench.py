@@ -22,7 +22,7 @@ _LEAST_CALL_LIMIT, _CALL_LIMIT_IN_DEFAULTS = 2.0, 20
 _HOPELESS = 2.5  # Times the best so far.
 _HOPELESS_SECONDS = 50e-6  # One call alone also waits for the GPU, or for threads to wake.
 _LONGEST_YARDSTICK = 0.05
-_CONTEST_ROUNDS = 9
+_CONTEST_ROUNDS, _STRETCHES = 10, 16
 _LEAST_GAIN = 1.02
 _LUCK = 0.03  # How often one that is no faster may pass the sign test.
 
@@ -55,7 +55,7 @@ class Bench:
     def _measure_default(self) -> tuple[dict[str, Any], float]:
         try:
             measurement = self._workshop.measure(self._job._replace(candidates=[self._job.reference]))
-            return measurement, _typical(samples_of(measurement["runs"][0]))
+            return measurement, min(samples_of(measurement["runs"][0]))
         except Dropped as dropped:
             remedy = {
                 "wrong": "gives another output each time, so candidates cannot be checked without a wider --tolerance",
@@ -70,9 +70,9 @@ class Bench:
             times_reference=self._has_yardstick,
         )
         own, *yardstick = self._workshop.measure(job)["runs"]
-        seconds = _typical(samples_of(own))
+        seconds = min(samples_of(own))
         if yardstick and yardstick[0].get("samples"):
-            return seconds / _typical(yardstick[0]["samples"]) * self.default_seconds
+            return seconds / min(yardstick[0]["samples"]) * self.default_seconds
         return seconds
 
     def contest(self, entrants: Sequence[Built], seconds: float, round_seconds: float) -> list[dict[str, Any]]:
@@ -83,13 +83,14 @@ class Bench:
         return runs
 
 
-def _typical(samples: Sequence[float]) -> float:
-    """Noise only ever adds time, so the lower quartile is steadier than the median."""
-    return sorted(samples)[len(samples) // 4]
+def steady(samples: Sequence[float]) -> list[float]:
+    """The least of each stretch of a contest's rounds. Noise only ever adds time."""
+    length = max(len(samples) // _STRETCHES, 1)
+    return [min(samples[start : start + length]) for start in range(0, len(samples) - length + 1, length)]
 
 
 def speedup(samples: Sequence[float], over: Sequence[float]) -> float:
-    """From two runs of one contest."""
+    """From the steady times of two runs of one contest."""
     return statistics.median(theirs / ours for ours, theirs in zip(samples, over, strict=False))
 
 

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from forgeline.tune.bench import is_really_faster, speedup
+from forgeline.tune.bench import is_really_faster, speedup, steady
 from forgeline.tune.search import Values
 from forgeline.tune.study import Study
-from forgeline.tune.workshop import Built, Dropped, samples_of
+from forgeline.tune.workshop import Built, Dropped, Evaluated, samples_of
 
 _LEADERS = 5
 _WITHIN = 1.25  # Of the best time, for a trial to be among the leaders.
@@ -26,6 +26,25 @@ class Verdict(NamedTuple):
     seconds: float
     default_seconds: float  # In the same contest.
     is_new: bool
+
+
+def simplest(study: Study, winner: Built, pool: ThreadPoolExecutor) -> Built:
+    """The same definition, with the knobs that make no difference to it back at their defaults."""
+    values, usual = study.values_of(winner), study.values_of(study.default)
+
+    def without(keys: Sequence[str]) -> Evaluated | None:
+        with contextlib.suppress(Dropped):
+            evaluated = study.evaluate({key: value for key, value in values.items() if key not in keys})
+            return evaluated if evaluated.definition == winner.evaluated.definition else None
+        return None
+
+    if winner.code == study.default.code:
+        return study.default
+    changed = [key for key, value in values.items() if usual.get(key) != value]
+    singly = dict(zip(changed, pool.map(without, ([key] for key in changed)), strict=True))
+    idle = [key for key in changed if singly[key]]
+    simpler = (without(idle) if len(idle) > 1 else None) or next(filter(None, singly.values()), winner.evaluated)
+    return winner._replace(evaluated=simpler)
 
 
 def decide(study: Study, incumbent_values: Values | None, pool: ThreadPoolExecutor, seconds: float) -> Verdict:
@@ -50,7 +69,7 @@ def decide(study: Study, incumbent_values: Values | None, pool: ThreadPoolExecut
         sound = {}
         for entrant, run in zip(distinct, study.bench.contest(distinct, seconds / 2, round_seconds), strict=True):
             try:
-                sound[entrant.code] = samples_of(run)
+                sound[entrant.code] = steady(samples_of(run))
             except Dropped as dropped:
                 study.record(study.trial_of(entrant, dropped))
         return sound if all(sound.values()) else {}

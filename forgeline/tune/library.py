@@ -21,7 +21,7 @@ from forgeline.lang.definition import Definition
 from forgeline.tune import cases, report, tuned_file
 from forgeline.tune.bench import Bench
 from forgeline.tune.cases import Case
-from forgeline.tune.finals import Verdict, decide
+from forgeline.tune.finals import Verdict, decide, simplest
 from forgeline.tune.hardware import tuned_arch
 from forgeline.tune.plan import Plan, Request
 from forgeline.tune.progress import Progress, changes, duration, tally
@@ -123,8 +123,8 @@ class Tuning:
         contest = min(max(reserve * 2 / 3, _LEAST_CONTEST_SECONDS), most)
         study.run(pool, self._crew, end - min(reserve, contest + 5))
         verdict = decide(study, incumbent, pool, contest)
-        section.verdict = verdict
-        section.winner = {knob.key: knob.value for knob in verdict.winner.evaluated.searched(self._plan.fixed)}
+        section.verdict = verdict = verdict._replace(winner=simplest(study, verdict.winner, pool))
+        section.winner = study.values_of(verdict.winner)
 
         say(tally(study.trials) + "; nothing is left to try" * study.is_exhausted)
         what, gain = changes(section.winner, study.trials[0].values), verdict.default_seconds / verdict.seconds

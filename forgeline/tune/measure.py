@@ -12,6 +12,7 @@ import fcntl
 import json
 import math
 import signal
+import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,8 +33,11 @@ from forgeline.run.callable import Callable, check_runs_here, load_object
 from forgeline.run.runtime_library import runtime
 from forgeline.tune.arguments import Arguments, find_regions
 from forgeline.tune.comparison import difference
+from forgeline.tune.stopwatch import Stopwatch
 
-_BATCH_SECONDS = 0.002  # So that the clock and the wait for a GPU count for little.
+# Long enough that the wait for a GPU counts for little, and short enough to fit between a CPU's other tasks.
+_GPU_BATCH_SECONDS, _CPU_BATCH_SECONDS = 0.002, 0.0005
+_SECONDS_WORTH_A_SECOND_CHANCE = 0.05
 _FEWEST_ROUNDS = 3
 _SECONDS_BETWEEN_CALLS = 3600
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
@@ -42,6 +46,8 @@ _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 def measure(job: MeasureJob) -> Result:
     target = Target.parse(job.target)
     check_runs_here(target)
+    for library in job.libraries:
+        _load_globally(library)
     reference, *candidates = (
         load_object(code, job.signature, job.symbol, target) for code in (job.reference, *job.candidates)
     )
@@ -64,6 +70,13 @@ def measure(job: MeasureJob) -> Result:
         "runs": [run.outcome(expected) for run in (runs if job.times_reference else checked)],
     }
     return Result({"measurement": json.dumps(measurement).encode()})
+
+
+def _load_globally(library: bytes) -> None:
+    with tempfile.NamedTemporaryFile(dir=cache_dir(), suffix=".so") as file:
+        file.write(library)
+        file.flush()
+        ctypes.CDLL(file.name, ctypes.RTLD_GLOBAL)
 
 
 @contextmanager
@@ -91,6 +104,7 @@ class _Run:
     ) -> None:
         self._job, self._function, self._arguments = job, function, arguments
         self._is_on_gpu = target.has("cuda") and bool(written)
+        self.batch_seconds = _GPU_BATCH_SECONDS if self._is_on_gpu else _CPU_BATCH_SECONDS
         self.written = written
         self.outputs: dict[str, Array] = {}
         self.error: ForgelineError | None = None
@@ -120,7 +134,7 @@ class _Run:
             call = self._function.call
             self._arguments.restore(written)
         with _limited(self._job.call_limit):
-            start = time.perf_counter()
+            stopwatch = Stopwatch()
             if self._job.signature.state:
                 for _ in range(calls):
                     deque(call(*passed), 0)
@@ -129,7 +143,7 @@ class _Run:
                     call(*passed)
             if self._is_on_gpu:
                 max(written.values(), key=Buffer.number_of_elements).device_sync()
-            seconds = (time.perf_counter() - start) / calls
+            seconds = stopwatch.seconds(is_all_on_the_cpu=not self._is_on_gpu) / calls
         self.quickest = min(self.quickest, seconds)
         return seconds
 
@@ -166,9 +180,9 @@ def _calls_a_batch(run: _Run, written: dict[str, Buffer], hopeless: float) -> in
     """Also warms the code up: a GPU replays a call as a graph only once it has seen a few."""
     run.batch(1, written)
     for _ in range(2):
-        if run.quickest < _BATCH_SECONDS or 0 < hopeless < run.quickest < 10 * _BATCH_SECONDS:
-            run.batch(math.ceil(_BATCH_SECONDS / run.quickest), written)
-    return math.ceil(_BATCH_SECONDS / run.quickest)
+        if run.quickest < run.batch_seconds or 0 < hopeless < run.quickest < _SECONDS_WORTH_A_SECOND_CHANCE:
+            run.batch(math.ceil(run.batch_seconds / run.quickest), written)
+    return math.ceil(run.batch_seconds / run.quickest)
 
 
 def _is_finite(array: Array) -> bool:

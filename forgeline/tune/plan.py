@@ -23,11 +23,13 @@ class Plan(NamedTuple):
     tuned_file: str
     report_file: str
     state_folder: str
+    libraries: Sequence[bytes] = ()  # Its deps, linked.
 
     @staticmethod
-    def of(answer: Mapping[str, Any]) -> Plan:
+    def of(answer: Mapping[str, Any], root: Path) -> Plan:
         job = EvaluateJob(*answer["job"])
-        return Plan(**{**answer, "job": job._replace(rule_site=Site(*job.rule_site))})
+        libraries = [(root / path).read_bytes() for path in answer["libraries"]]
+        return Plan(**{**answer, "job": job._replace(rule_site=Site(*job.rule_site)), "libraries": libraries})
 
 
 class Request(NamedTuple):

@@ -1,6 +1,6 @@
 """Which values to try next: the front end's own guesses, and then what a model of the trials so far favours.
 
-The model is asked about small changes to the best trials, and a few points from anywhere. So the search starts near
+The model is asked about small changes to the best trials, and a few leaps. So the search starts near
 the default, which someone chose with care, and moves as far as the measurements lead it.
 """
 
@@ -13,26 +13,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from forgeline.contract.knobs import Knob
-from forgeline.tune.surrogate import Floats, Surrogate
+from forgeline.tune.surrogate import Floats, Points, Space, Surrogate
 
 Values = Mapping[str, Any]  # By `Knob.key`.
-_Points = NDArray[np.intp]  # A row for each point, of positions among each knob's choices.
 
 _CANDIDATES = 1500
-_SHARE_FROM_ANYWHERE = 0.1
+_SHARE_OF_LEAPS, _LEAP = 0.1, 7  # This share of the candidates change this many knobs at once.
 _MOST_REMEMBERED = 200
 _PARENTS = 5
-_NEAR = 0.1  # Times within about this share of the best are told apart finely, and slower ones ever more coarsely.
-_PESSIMISM = 0.5  # An untried point is expected to be this many spreads worse than the mean of those tried.
+_NEAR = 0.5  # Times within about this share of the best are told apart finely, and slower ones ever more coarsely.
+_PESSIMISM = 0.3  # An untried point is expected to be this many spreads worse than the mean of those tried.
 
 
 class Search:
     def __init__(self, seed: int = 0) -> None:
         self.knobs: dict[str, Knob] = {}
         self._random = np.random.default_rng(seed)
+        self._space: Space | None = None
         self._starts: deque[Values] = deque()
         self._asked: list[Values] = []
         self._pending: list[Values] = []
@@ -48,6 +47,7 @@ class Search:
                 is_ordered = knob.is_ordered and (not known or known.is_ordered)
                 listed = sorted(choices.values()) if is_ordered else list(choices.values())
                 self.knobs[knob.key] = (known or knob)._replace(choices=listed, is_ordered=is_ordered)
+                self._space = None
                 changed.append(knob)
         return changed
 
@@ -88,17 +88,11 @@ class Search:
             return []
         candidates = np.array(list(fresh.values()))
         kept = np.union1d(ranked[: _MOST_REMEMBERED // 2], np.arange(len(costs))[-_MOST_REMEMBERED // 2 :])
-        tables = [_features(knob) for knob in knobs]
-
-        def embedded(points: _Points) -> Floats:
-            return np.hstack([table[points[:, column]] for column, table in enumerate(tables)])
-
-        owners = np.repeat(np.arange(len(knobs)), [table.shape[1] for table in tables])
-        model = Surrogate(embedded(tried[kept]), costs[kept], owners)
-        chosen = candidates[model.choose(embedded(candidates), embedded(pending), count)]
+        self._space = self._space or Space([_places(knob) for knob in knobs])
+        chosen = candidates[Surrogate(self._space, tried[kept], costs[kept]).choose(candidates, pending, count)]
         return [{knob.key: knob.choices[at] for knob, at in zip(knobs, row, strict=True)} for row in chosen]
 
-    def _points(self, many: Sequence[Values]) -> _Points:
+    def _points(self, many: Sequence[Values]) -> Points:
         points = np.zeros((len(many), len(self.knobs)), np.intp)
         for column, (key, knob) in enumerate(self.knobs.items()):
             positions = {repr(choice): at for at, choice in enumerate(knob.choices)}
@@ -106,7 +100,7 @@ class Search:
             points[:, column] = [positions.get(repr(values.get(key)), usual) for values in many]
         return points
 
-    def _candidates(self, parents: _Points) -> _Points:
+    def _candidates(self, parents: Points) -> Points:
         knobs, random = self.knobs.values(), self._random
         sizes = np.array([len(knob.choices) for knob in knobs])
         if math.prod(map(int, sizes)) <= _CANDIDATES:
@@ -114,7 +108,7 @@ class Search:
         shape = (_CANDIDATES, len(sizes))
         points = parents[np.minimum(random.geometric(0.5, _CANDIDATES), len(parents)) - 1]
         changes = random.geometric(0.45, _CANDIDATES)
-        changes[random.random(_CANDIDATES) < _SHARE_FROM_ANYWHERE] = len(sizes)
+        changes[random.random(_CANDIDATES) < _SHARE_OF_LEAPS] = _LEAP
         is_changed = random.random(shape).argsort(1) < changes[:, None]
         steps = np.ceil(np.abs(random.normal(0, 0.15, shape)) * sizes) * random.choice([-1, 1], shape)
         is_step = np.array([knob.is_ordered for knob in knobs]) & (random.random(shape) < 0.7)
@@ -129,12 +123,12 @@ def _costs(times: Sequence[float | None]) -> Floats:
     if has_failed.all():
         return np.ones(len(times))
     costs: Floats = np.log(logs - np.nanmin(logs) + _NEAR)
-    costs[has_failed] = max(np.nanquantile(costs, 0.8), math.log(5 * _NEAR))
+    costs[has_failed] = max(np.nanquantile(costs, 0.8), math.log(0.4 + _NEAR))
     costs = (costs - costs.mean()) / max(costs.std(), 0.1) - _PESSIMISM
     return costs
 
 
-def _features(knob: Knob) -> Floats:
+def _places(knob: Knob) -> Floats:
     """A row for each choice, such that the furthest two are about 1 apart."""
     count = len(knob.choices)
     if knob.is_ordered:

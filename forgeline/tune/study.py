@@ -15,7 +15,7 @@ from forgeline.contract.knobs import Knob
 from forgeline.tune.bench import Bench
 from forgeline.tune.search import Search, Values
 from forgeline.tune.trials import Log, Trial
-from forgeline.tune.workshop import Built, Dropped, OutOfTime, Workshop
+from forgeline.tune.workshop import Built, Dropped, Evaluated, OutOfTime, Workshop
 
 _LEAST_BUILD_LIMIT, _BUILD_LIMIT_IN_DEFAULTS = 10.0, 5
 _FEWEST_TRIALS = 4  # However small the budget.
@@ -66,11 +66,17 @@ class Study:
         with self._lock:
             return sorted((each for each in self._by_code.values() if each.seconds), key=lambda each: each.seconds or 0)
 
+    def evaluate(self, values: Values) -> Evaluated:
+        return self.workshop.evaluate(values, self._build_limit)
+
     def build(self, values: Values) -> Built:
-        return self.workshop.compile(self.workshop.evaluate(values, self._build_limit), self._build_limit)
+        return self.workshop.compile(self.evaluate(values), self._build_limit)
+
+    def values_of(self, built: Built) -> Values:
+        return _values(built.evaluated.searched(self._fixed))
 
     def trial_of(self, built: Built, dropped: Dropped) -> Trial:
-        values = _values(built.evaluated.searched(self._fixed))
+        values = self.values_of(built)
         return Trial(values, values, dropped.outcome, None, dropped.note, built.code)
 
     def record(self, trial: Trial, knobs: Sequence[Knob] = ()) -> None:

@@ -90,7 +90,9 @@ class Workshop:
     def measure(self, job: MeasureJob) -> dict[str, Any]:
         """The job keeps its own time, since its wait for the machine is no fault of the candidate's."""
         try:
-            measurement: dict[str, Any] = json.loads(self._run(job, None, None).files["measurement"])
+            measurement: dict[str, Any] = json.loads(
+                self._run(job._replace(libraries=self._plan.libraries), None, None).files["measurement"]
+            )
         except Dropped as dropped:
             if f"signal {signal.SIGALRM:d} " in dropped.note:
                 raise Dropped("hung", f"a call took more than {job.call_limit:.3g} s") from None

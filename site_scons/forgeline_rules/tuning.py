@@ -18,6 +18,8 @@ from forgeline.contract.host import core_count
 from forgeline.contract.tuned import SUFFIX
 from forgeline_rules.context import Context
 from forgeline_rules.engine.steps import STATE_FOLDER
+from forgeline_rules.kinds.c_steps import add_link
+from forgeline_rules.kinds.cc import shared_files
 from forgeline_rules.labels import EVERYTHING, Pattern, is_label, parse_pattern
 from forgeline_rules.query import generator_libraries
 from forgeline_rules.session import Session
@@ -32,15 +34,18 @@ sys.exit(main())
 """
 
 
-def plans(session: Session, pattern: Pattern) -> dict[str, Any]:
+def plans(session: Session, *patterns: Pattern) -> dict[str, Any]:
     """One for each variant of each library. See `forgeline.tune.plan`."""
-    libraries, producers = generator_libraries(session, pattern), session.analysis.graph.producers
+    named = (library for pattern in patterns for library in generator_libraries(session, pattern))
+    libraries = {(rule.label, platform.name): (rule, platform, function) for rule, platform, function in named}.values()
+    producers = session.analysis.graph.producers
     steps = [producers[variant.definition] for _, _, function in libraries for variant in function.variants]
     for failure in session.build_inputs(steps).values():
         raise ForgelineError(failure)
     answers = []
     for rule, platform, function in libraries:
         context = Context(session.analysis, rule, platform)
+        shared = _linked_deps(session, context)
         answers += [
             {
                 "label": str(rule.label),
@@ -52,11 +57,23 @@ def plans(session: Session, pattern: Pattern) -> dict[str, Any]:
                 "tuned_file": os.path.join(context.package, context.name + SUFFIX),
                 "report_file": context.output(f"{context.name}.tuning.html"),
                 "state_folder": os.path.join(STATE_FOLDER, "tuning", context.package, context.name),
+                "libraries": shared,
             }
             for variant in function.variants
             if variant.job
         ]
     return {"plans": answers}
+
+
+def _linked_deps(session: Session, context: Context) -> list[str]:
+    """Shared libraries that hold the C functions which a generator may call, each after those that it needs."""
+    deps = context.libraries()
+    if not (deps and context.platform.is_native):
+        return []
+    linked = add_link(context, context.platform, "shared_library", [], deps)
+    for failure in session.bring_up_to_date([session.analysis.graph.producers[linked]]).values():
+        raise ForgelineError(failure)
+    return [*reversed(shared_files(deps)), linked]
 
 
 def become_tuner(session: Session, words: Sequence[str]) -> NoReturn:
@@ -68,13 +85,12 @@ def become_tuner(session: Session, words: Sequence[str]) -> NoReturn:
         raise ForgelineError("scons tune does not go with -n, -q or -c")
     patterns = [parse_pattern(word, project.launch_package) for word in words] or [EVERYTHING]
     try:
-        every = [plan for pattern in patterns for plan in plans(session, pattern)["plans"]]
+        answer = plans(session, *patterns)
     finally:
         session.close()
     SCons.SConsign.write()
-    distinct = {(plan["label"], plan["platform"], plan["job"].target): plan for plan in every}
     with tempfile.TemporaryFile("w+") as file:
-        json.dump({"root": project.root, "plans": list(distinct.values())}, file)
+        json.dump({"root": project.root, **answer}, file)
         file.seek(0)
         os.set_inheritable(file.fileno(), True)
         options = project.options

@@ -11,7 +11,7 @@ import threading
 import numpy as np
 import pytest
 
-from tests.support.platforms import buildable, program
+from tests.support.platforms import QUIET_BROWSER, buildable, program
 
 PAGE = """
     <script type="module">
@@ -21,11 +21,6 @@ PAGE = """
       .then((body) => fetch("/report", { method: "POST", body }));
     </script>
 """
-QUIET_BROWSER = [
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync", "--no-proxy-server"),
-    *("--disable-background-networking", "--disable-component-update"),
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 
 
 @pytest.fixture

@@ -8,6 +8,12 @@ from forgeline.contract import tools
 from forgeline.contract.catalog import Catalog
 from forgeline.contract.errors import ForgelineError
 
+QUIET_BROWSER = [
+    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync", "--no-proxy-server"),
+    *("--disable-background-networking", "--disable-component-update"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
 
 def program(*names):
     """The path of the first of these programs that is installed."""

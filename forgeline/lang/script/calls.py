@@ -15,6 +15,7 @@ from forgeline.ir.expr import ZERO, Expr, Op, call, eq, select
 from forgeline.ir.stmt import Assert, Evaluate, Fault
 from forgeline.ir.types import HANDLE, INT32, Type
 from forgeline.ir.visit import find
+from forgeline.lang.fragments import Fragment
 from forgeline.lang.outside.calls import Extern
 from forgeline.lang.registry import Entry
 from forgeline.lang.script import arrays, parameters, scalars, values
@@ -31,6 +32,7 @@ from forgeline.lang.script.more_maths import WRITTEN_OUT
 from forgeline.lang.script.scalars import Value, describe
 from forgeline.lang.script.source import Source
 from forgeline.lang.script.statements import Statements
+from forgeline.lang.tunables import register_tunable
 
 _MOST_NESTED_CALLS = 24
 
@@ -51,6 +53,8 @@ def read_call(frame: Frame, callee: Value, args: list[Value], keywords: dict[str
         return _extern(code, callee, args, keywords)
     if isinstance(entry := getattr(callee, "_fl_entry", None), Entry):
         return _pipeline(code, entry, args, keywords)
+    if callee is register_tunable or (isinstance(callee, type) and issubclass(callee, Fragment)):
+        return at_once(callee, *args, **keywords)
     home, name = str(getattr(callee, "__module__", "")).partition(".")[0], getattr(callee, "__name__", "")
     is_pure = home == "math" or (home == "builtins" and callee in PURE_BUILTINS)
     if is_pure and values.is_known((*args, *keywords.values())):

@@ -10,10 +10,11 @@ from types import FunctionType
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError, blame, suggestion
+from forgeline.contract.knobs import Example
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
 from forgeline.lang import callable as native
-from forgeline.lang import registry
+from forgeline.lang import registry, tunables
 from forgeline.lang.definition import Definition
 from forgeline.lang.descriptor import Descriptor
 from forgeline.lang.expr import ExprLike
@@ -21,7 +22,7 @@ from forgeline.lang.param_values import checked_value, param_kind
 from forgeline.lang.pipeline.naming import identifier
 from forgeline.lang.registry import DeclaredArgument, DeclaredParam, Entry, Setting
 from forgeline.lang.script import parameters, reading
-from forgeline.lang.script.annotations import ValueType, scalar_type
+from forgeline.lang.script.annotations import ValueType, scalar_type, tensor_use
 from forgeline.lang.script.body import Callee, ScriptBody
 from forgeline.lang.script.code import Callees
 from forgeline.lang.script.compiled import Compiled
@@ -75,8 +76,16 @@ class Blueprint:
         return params
 
     def define(self, name: str, target: Target, settings: Mapping[str, Setting]) -> Definition:
-        source, params, callees = self.source, self.resolved(name, settings), Callees(target)
+        kinds = self._kinds()
+        tuned = [key for key in settings if key not in kinds and not key.endswith(".type")]
+        params = self.resolved(name, {key: setting for key, setting in settings.items() if key not in tuned})
+        source, callees = self.source, Callees(target)
         body = reading.read(source, reading.signature_of(source, params, noalias=self.noalias), params, callees)
+        tunables.refuse_unknown(tuned, kinds, source.site)
+        for argument in source.signature.parameters:
+            if use := tensor_use(source.annotation(argument)):
+                shape = [fixed if type(fixed := params.get(str(word))) is int else word for word in use.shape]
+                tunables.example(argument, Example(shape=shape))
         apart = tuple(Callee(symbol, callees.names[symbol], each) for symbol, each in sorted(callees.bodies.items()))
         return Definition(replace(body, callees=apart, abi_tags=self.abi_tags), target, params)
 
