@@ -16,7 +16,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from forgeline.ir.expr import Expr, Op, node
+from forgeline.ir.expr import ONE, Expr, Op, node
+from forgeline.ir.stmt import Instruction
 from forgeline.ir.types import HANDLE
 
 AMPERE, HOPPER = 80, 90
@@ -61,10 +62,11 @@ INSTRUCTIONS: dict[str, Form] = {
     "commit_stores": Form(""),
     "await_stores": Form("", ("pending",)),  # Until their tiles have been read.
     # wgmma.m64nNk16, by four warps: (accumulator, whether to add to it, right, left). It is undefined until awaited.
-    "group_product": Form("riss", ("is_bfloat", "columns", *_RIGHT, *_LEFT), is_collective=True),
-    "group_product_of_registers": Form("risw{4}", ("is_bfloat", "columns", *_RIGHT), is_collective=True),
-    # wgmma.fence, commit_group and wait_group. The operands are the accumulators concerned, of `count` registers each.
-    "begin_products": Form("r*", ("count",), is_collective=True),
+    # Each further pair of matrices is a further instruction, which adds.
+    "group_product": Form("ri(ss)+", ("is_bfloat", "columns", *_RIGHT, *_LEFT), is_collective=True),
+    "group_product_of_registers": Form("ri(sw{4})+", ("is_bfloat", "columns", *_RIGHT), is_collective=True),
+    # wgmma.fence, commit_group and wait_group. The last has the accumulators that are done, of `count` registers each.
+    "begin_products": Form("", is_collective=True),
     "commit_products": Form("", is_collective=True),
     "await_products": Form("r*", ("count", "pending"), is_collective=True),
     # setmaxnreg, by four warps.
@@ -76,6 +78,16 @@ INSTRUCTIONS: dict[str, Form] = {
 
 def address(buffer: str, index: Expr) -> Expr:
     return node(Op.ADDRESS, HANDLE, (index,), buffer)
+
+
+def steps(stmt: Instruction) -> list[Instruction]:
+    """A group product as one for each pair of its matrices. Any other instruction is one step."""
+    if not stmt.name.startswith("group_product"):
+        return [stmt]
+    sums, adds, *matrices = stmt.operands
+    size = 2 if stmt.name == "group_product" else 5
+    pairs = [matrices[start : start + size] for start in range(0, len(matrices), size)]
+    return [Instruction(stmt.name, (sums, ONE if n else adds, *pair), stmt.options) for n, pair in enumerate(pairs)]
 
 
 def swizzled(offset: int, swizzle: int) -> int:

@@ -90,6 +90,7 @@ def group_module(target, without="", depth=16):
     maps += (TensorMap(out.data, "out", (16, 64), 32),)
     options = (0, 16, 32, 256, 0, 1, 2 * depth, 16 * depth, 0, 0)
     words = [e.bitcast(t.UINT32, e.shuffle([total(i), total(i + 1)], (0, 1))) for i in range(0, 8, 2)]
+    matrices = [each for k in range(0, depth, 16) for each in (at("right", k * 16), at("left", k))]
     row = THREAD // 32 * 16 + THREAD % 16
     loads = (
         run("arrive_expecting", at("full"), 160 * depth),
@@ -105,11 +106,8 @@ def group_module(target, without="", depth=16):
         s.Barrier(),
         s.If(e.eq(THREAD, 0), loads),
         run("await_phase", at("full"), 0),
-        run("begin_products", at("sums"), options=(8,)),
-        *(
-            run("group_product", at("sums"), int(k > 0), at("right", k * 16), at("left", k), options=options)
-            for k in range(0, depth, 16)
-        ),
+        run("begin_products"),
+        run("group_product", at("sums"), 0, *matrices, options=options),
         run("commit_products"),
         run("await_products", at("sums"), options=(8, 0)),
         run("store_matrices", at("done", row * 16 + (THREAD // 16 + row // 4) % 2 * 8), *words),

@@ -11,12 +11,13 @@ from forgeline.codegen.emit.addresses import first_address, split_index
 from forgeline.codegen.emit.function import Function
 from forgeline.codegen.llvm.syntax import Value, i32, i64
 from forgeline.ir.expr import Expr, Op
-from forgeline.ir.instructions import INSTRUCTIONS, MATRIX_OPTIONS, MOST_BOX_RANK
+from forgeline.ir.instructions import INSTRUCTIONS, MATRIX_OPTIONS, MOST_BOX_RANK, steps
 from forgeline.ir.stmt import Instruction
 
 _NUMBERS = {name: number for number, name in enumerate(INSTRUCTIONS)}
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 _CONSTRAINTS = {"i32": "r", "i64": "l", "float": "f"}
+_NEW_LINE = r"\0A\09"
 _SHARED_POINTER = "ptr addrspace(3)"
 _Offset = Callable[[Value], Value]  # From a pointer into shared memory to its int32 address there.
 
@@ -58,14 +59,15 @@ def emulate_instruction(thread: Value, fn: Function, stmt: Instruction) -> None:
     def offset_of(pointer: Value) -> Value:
         return fn.call("i32", "fl_rt_emulated_shared_offset", pointer)
 
-    words = [word(operand) for operand in stmt.operands]
-    if stmt.name.startswith("group_product"):
-        descriptors = _descriptors(fn, stmt, offset_of)
-        words[2 : 2 + len(descriptors)] = descriptors
-    if stmt.name.endswith("_box"):
-        words += [i64(0)] * (MOST_BOX_RANK - 1)
-    arguments = fn.scratch([*map(i64, stmt.options), *words])
-    fn.call("void", "fl_rt_emulated_instruction", thread, i32(_NUMBERS[stmt.name]), arguments)
+    for step in steps(stmt):
+        words = [word(operand) for operand in step.operands]
+        if step.name.startswith("group_product"):
+            descriptors = _descriptors(fn, step, offset_of)
+            words[2 : 2 + len(descriptors)] = descriptors
+        if step.name.endswith("_box"):
+            words += [i64(0)] * (MOST_BOX_RANK - 1)
+        arguments = fn.scratch([*map(i64, step.options), *words])
+        fn.call("void", "fl_rt_emulated_instruction", thread, i32(_NUMBERS[step.name]), arguments)
 
 
 def _operand(fn: Function, operand: Expr) -> Value:
@@ -76,7 +78,8 @@ def _operand(fn: Function, operand: Expr) -> Value:
 
 
 def _registers(fn: Function, first: Expr, count: int, type_: str) -> list[Value]:
-    return [fn.offset(_pointer(fn, first), type_, position) for position in range(count)]
+    pointer = _pointer(fn, first)
+    return [fn.offset(pointer, type_, position) for position in range(count)]
 
 
 def _assembly(
@@ -126,24 +129,25 @@ def _load_matrices(fn: Function, stmt: Instruction) -> None:
 
 
 def _group_product(fn: Function, stmt: Instruction) -> None:
-    columns, count = stmt.options[1], stmt.options[1] // 2
-    right, *left = _descriptors(fn, stmt, lambda pointer: fn.convert("ptrtoint", pointer, "i32"))
-    transposes = [stmt.options[-1], stmt.options[1 + len(MATRIX_OPTIONS)]] if left else [stmt.options[-1]]
-    left_text = f"${count + 2}" if left else _vector(count + 2, 4)
-    text = (
-        f"{{ .reg .pred adds; setp.ne.b32 adds, ${count}, 0; "
-        f"wgmma.mma_async.sync.aligned.m64n{columns}k16.{_element_types(stmt)} "
-        f"{_vector(0, count)}, {left_text}, ${count + 1}, adds, 1, 1, {', '.join(map(str, transposes))}; }}"
-    )
-    inputs = [fn.value(stmt.operands[1]), right, *(left or map(fn.value, stmt.operands[3:]))]
-    _assembly(fn, text, inputs, _registers(fn, stmt.operands[0], count, "float"))
+    """Its steps are one piece of assembly, since LLVM is slow over each that has so many operands."""
+    columns, count, options = stmt.options[1], stmt.options[1] // 2, stmt.options
+    heading = f"wgmma.mma_async.sync.aligned.m64n{columns}k16.{_element_types(stmt)} {_vector(0, count)}"
+    lines, inputs = [f".reg .pred adds; setp.ne.b32 adds, ${count}, 0;"], [fn.value(stmt.operands[1])]
+    for number, step in enumerate(steps(stmt)):
+        right, *left = _descriptors(fn, step, lambda pointer: fn.convert("ptrtoint", pointer, "i32"))
+        first = count + len(inputs)
+        inputs += [right, *(left or map(fn.value, step.operands[3:]))]
+        matrices = f"${first + 1}, ${first}" if left else f"{_vector(first + 1, 4)}, ${first}"
+        transposes = f"{options[-1]}, {options[1 + len(MATRIX_OPTIONS)]}" if left else options[-1]
+        lines.append(f"{heading}, {matrices}, {1 if number else 'adds'}, 1, 1, {transposes};")
+    _assembly(fn, f"{{ {_NEW_LINE.join(lines)} }}", inputs, _registers(fn, stmt.operands[0], count, "float"))
 
 
-def _around_products(fn: Function, stmt: Instruction) -> None:
-    """Passing the accumulators through keeps LLVM from moving their uses and definitions to the other side."""
-    name = "fence.sync.aligned" if stmt.name == "begin_products" else f"wait_group.sync.aligned {stmt.options[1]}"
-    outputs = [register for first in stmt.operands for register in _registers(fn, first, stmt.options[0], "float")]
-    _assembly(fn, f"wgmma.{name};", (), outputs)
+def _await_products(fn: Function, stmt: Instruction) -> None:
+    """Passing the accumulators through keeps LLVM from moving their uses above it."""
+    count, pending = stmt.options
+    outputs = [register for first in stmt.operands for register in _registers(fn, first, count, "float")]
+    _assembly(fn, f"wgmma.wait_group.sync.aligned {pending};", (), outputs)
 
 
 def _box_copy(fn: Function, stmt: Instruction) -> None:
@@ -167,8 +171,7 @@ _SPECIAL: dict[str, Callable[[Function, Instruction], None]] = {
     "load_matrices": _load_matrices,
     "group_product": _group_product,
     "group_product_of_registers": _group_product,
-    "begin_products": _around_products,
-    "await_products": _around_products,
+    "await_products": _await_products,
     "load_box": _box_copy,
     "store_box": _box_copy,
     "resize_registers": _resize_registers,
@@ -190,6 +193,7 @@ _TEXTS = {
     "commit_stores": "cp.async.bulk.commit_group;",
     "await_stores": "cp.async.bulk.wait_group.read #;",
     "meet_warp": "bar.warp.sync -1;",
+    "begin_products": "wgmma.fence.sync.aligned;",
     "commit_products": "wgmma.commit_group.sync.aligned;",
 }
 

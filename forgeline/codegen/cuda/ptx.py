@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections import Counter
 from functools import partial
 
 from forgeline.codegen.cuda import kernel as kernels
@@ -33,6 +34,7 @@ _WHOLE_WARP = i32(-1)
 # NVIDIA's assembler takes the result of abs.s16 to be positive, even for -32768. LLVM makes it of many patterns.
 _SHORT_ABS = re.compile(r"^\tabs\.s16\s+(%\w+), (%\w+);$", re.MULTILINE)
 _WIDENED_ABS = r"\t{ .reg .b32 wide; cvt.s32.s16 wide, \2; abs.s32 wide, wide; cvt.u16.u32 \1, wide; }"
+_GLOBAL_ATOMIC = re.compile(r"\batom((?:\.relaxed)?(?:\.gpu)?\.global\.(?:add|min|max|and|or|xor)\.\w+\s+)(%\w+), ")
 
 
 def _barrier(fn: Function, _: Barrier) -> None:
@@ -148,4 +150,11 @@ def assembly_of(program: Program) -> str:
     needs_library = any(name.startswith(DEVICE_LIBRARY_PREFIX) for name in program.unit.declared)
     # Every thread runs a kernel's set-up, so none of its code is cold.
     ptx = Optimized(program.unit, [device_library()] if needs_library else [], thorough=True).assembly()
-    return _SHORT_ABS.sub(_WIDENED_ABS, ptx)
+    functions = _SHORT_ABS.sub(_WIDENED_ABS, ptx).split("\n}\n")
+    return "\n}\n".join(map(_without_unused_replies, functions))
+
+
+def _without_unused_replies(function: str) -> str:
+    """`red` is an `atom` that sends nothing back. ptxas chooses it where it can, but the linker does not."""
+    uses = Counter(re.findall(r"%\w+", function) if "atom" in function else ())
+    return _GLOBAL_ATOMIC.sub(lambda atomic: f"red{atomic[1]}" if uses[atomic[2]] == 1 else atomic[0], function)

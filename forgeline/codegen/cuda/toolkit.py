@@ -10,11 +10,18 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from forgeline.codegen.llvm.syntax import quoted
 from forgeline.contract.errors import ForgelineError
 from forgeline.ir.outside import Outside
 
 _REMEDY = "install it with: pip install 'forgeline[cuda]'"
 _DEVICE_LIBRARY = "nvvm/libdevice/libdevice.10.bc"
+_NVVM_HEADING = """target triple = "nvptx64-nvidia-cuda"
+target datalayout = "e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128-f32:32:32-f64:64:64-\
+v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64"
+!nvvmir.version = !{!0}
+!0 = !{i32 2, i32 0}
+"""
 
 
 def _toolkit_folders() -> Iterator[Path]:
@@ -44,18 +51,45 @@ def _linker() -> Any:
     return nvjitlink
 
 
+def _as_whole_program(ptx: bytes, arch: str) -> bytes:
+    """The same code as LTO IR, in which it is module-level assembly.
+
+    The linker compiles PTX as one part of a program, and then ignores setmaxnreg. It compiles LTO IR as all of one.
+    """
+    from cuda.bindings import nvvm
+
+    code = quoted(ptx.rstrip(b"\0").split(b".address_size 64", 1)[1])
+    text = f"{_NVVM_HEADING}module asm {code}\n".encode()
+    try:
+        program = nvvm.create_program()
+    except RuntimeError:
+        raise ForgelineError(f"compiling for sm_{arch} needs NVIDIA's libNVVM; {_REMEDY}") from None
+    try:
+        nvvm.add_module_to_program(program, text, len(text), "kernels")
+        nvvm.compile_program(program, 2, [f"-arch=compute_{arch}", "-gen-lto"])
+        result = bytearray(nvvm.get_compiled_result_size(program))
+        nvvm.get_compiled_result(program, result)
+    finally:
+        nvvm.destroy_program(program)
+    return bytes(result)
+
+
 def _assemble(linker: Any, ptx: bytes, arch: int, name: str, outside: Sequence[Outside]) -> bytes:
     objects = [each for code in outside for each in code.device_objects if each.arch == arch]
     specific = "a" if f".target sm_{arch}a\n".encode() in ptx else ""
     options = [f"-arch=sm_{arch}{specific}", "-O3", "-no-cache"]
-    options += ["-lto"] * any(each.kind == "ltoir" for each in objects)
+    is_whole = b"setmaxnreg" in ptx and not objects
+    options += ["-lto"] * (is_whole or any(each.kind == "ltoir" for each in objects))
     options += [f"-maxrregcount={code.most_registers}" for code in outside if code.most_registers]
     try:
         handle = linker.create(len(options), options)
     except linker.nvJitLinkError:
         raise ForgelineError(f"the installed nvJitLink cannot compile for sm_{arch}; {_REMEDY}") from None
     try:
-        if ptx:
+        if is_whole:
+            whole = _as_whole_program(ptx, f"{arch}{specific}")
+            linker.add_data(handle, linker.InputType.LTOIR, whole, len(whole), "kernels.ltoir")
+        elif ptx:
             linker.add_data(handle, linker.InputType.PTX, ptx, len(ptx), "kernels.ptx")
         for each in objects:
             data = each.data.rstrip(b"\0") + b"\0" if each.kind == "ptx" else each.data

@@ -11,6 +11,7 @@ from typing import Any
 
 from forgeline.ir import stmt as s
 from forgeline.ir.expr import Expr
+from forgeline.ir.instructions import steps
 from forgeline.ir.interpreter.effects import EFFECTS, shape_of
 from forgeline.ir.interpreter.expressions import WARP_OPERATIONS, Frame
 from forgeline.ir.interpreter.instructions import BoundMap, Hardware
@@ -115,7 +116,8 @@ class Runner:
         frame = self._frame
         if frame.ids is None:
             raise InterpreterError(f"{stmt.name} is outside every kernel")
-        yield from frame.hardware.run(stmt, frame.ids["thread", 0], frame.values(stmt.operands))
+        for step in steps(stmt):
+            yield from frame.hardware.run(step, frame.ids["thread", 0], frame.values(step.operands))
 
     def _for(self, stmt: s.For) -> Thread:
         frame = self._frame

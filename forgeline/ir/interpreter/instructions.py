@@ -113,9 +113,9 @@ class Hardware:
         if None in operands:
             raise UndefinedValueError(f"an operand of {stmt.name} is undefined")
         if INSTRUCTIONS[stmt.name].is_collective:
-            warp = yield from self._meet((id(stmt), thread // WARP_SIZE), WARP_SIZE, thread, operands)
+            warp = yield from self._meet((stmt.name, thread // WARP_SIZE), WARP_SIZE, thread, operands)
             _with_warp(stmt, thread, warp)
-            yield from self._meet((id(stmt), thread // WARP_SIZE), WARP_SIZE, thread, ())
+            yield from self._meet((stmt.name, thread // WARP_SIZE), WARP_SIZE, thread, ())
         elif stmt.name == "partial_barrier":
             yield from self._meet(operands[0], operands[1], thread, ())
         elif stmt.name == "await_phase":

@@ -16,7 +16,7 @@ from forgeline.ir.visit import map_stmts
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile import visit
 from forgeline.lang.tile.lowering.cuda.kernel import BLOCK_ID, THREAD_ID, TURN, Choice, build, finish, write_turn
-from forgeline.lang.tile.lowering.cuda.layout import WARP_SIZE
+from forgeline.lang.tile.lowering.cuda.layout import WARP_SIZE, log2, most_registers
 from forgeline.lang.tile.lowering.cuda.tensor_cores.ampere import AmpereWriter
 from forgeline.lang.tile.lowering.cuda.tensor_cores.box_stores import finish_stores
 from forgeline.lang.tile.lowering.cuda.tensor_cores.hopper import HopperWriter, boxed_fetches
@@ -32,6 +32,7 @@ from forgeline.lower.gpu.kernels import USUAL_SHARED_BYTES, shared_bytes_on
 AnyWriter = TypeVar("AnyWriter", bound=Writer)
 
 _MOST_STAGES = 4  # Unless the config asks for more.
+_FEW_SUMS, _MOST_WARPS = 32, 16
 _GROUP_THREADS = 4 * WARP_SIZE
 # By the number of multiplying warps: the registers of a thread that fetches, and of one that multiplies. Together
 # they are what the block was launched with. With fewer warps there are enough for all.
@@ -45,7 +46,15 @@ def uses_tensor_cores(variant: Variant) -> bool:
 
 
 def general_choice(variant: Variant) -> Choice:
-    return build(variant, ProductWriter(variant, Plan(variant, has_groups=False)))
+    """More warps hide the wait for its loads, and leave each thread less code, which is quicker to compile."""
+    plan = Plan(variant, has_groups=False)
+    sums = sum(product.layout.size for product in plan.products.values())
+    if not plan.keeps_rows and sums > _FEW_SUMS:
+        warps = min(variant.warps << log2(sums // _FEW_SUMS), max(_MOST_WARPS, variant.warps))
+        if sums * variant.warps // warps <= most_registers(warps) // 2:
+            variant = variant._replace(warps=warps)
+            plan = Plan(variant, has_groups=False)
+    return build(variant, ProductWriter(variant, plan))
 
 
 def fast_choices(variant: Variant) -> Iterator[Choice]:

@@ -116,11 +116,14 @@ def multiply_in_groups(
         options += left_options
     name = "group_product" if isinstance(left, Placed) else "group_product_of_registers"
     options = [product.dot.left.type.kind == "bfloat", product.width, *options]
-    issued = []
+    matrices: dict[Expr, list[Expr]] = {part: [] for part in parts}
     for start in _depths(product):
         for part, corner in zip(parts, _corners(product, outer, start), strict=True):
-            a = [left.at(_sum_at(left.tile.steps, corner))] if isinstance(left, Placed) else _words_at(left, corner)
-            a = a if isinstance(left, Placed) else list(thread.lets(a))  # No register may change after the fence.
-            b = right.at(_sum_at(right.tile.steps, corner))
-            issued.append(run(name, part, const(adds or start > 0), b, *a, options=options))
-    thread.add(run("begin_products", *(parts if adds else ()), options=[count]), *issued)
+            matrices[part].append(right.at(_sum_at(right.tile.steps, corner)))
+            if isinstance(left, Placed):
+                matrices[part].append(left.at(_sum_at(left.tile.steps, corner)))
+            else:
+                matrices[part] += thread.lets(_words_at(left, corner))
+    thread.add(
+        run("begin_products"), *(run(name, part, const(adds), *matrices[part], options=options) for part in parts)
+    )

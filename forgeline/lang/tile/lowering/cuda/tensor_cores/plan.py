@@ -137,6 +137,7 @@ class Plan:
         # A warp with whole rows reduces them, and feeds them to the next product, without a barrier.
         keeps_rows = any(isinstance(each, p.Reduce) for each in operations)
         keeps_rows |= len(dots) > 1 and any(dot.left.name not in loads for dot in dots)
+        self.keeps_rows = keeps_rows
         self.scalars = Scalars(variant.loop, variant.signature)
         self.products = {
             dot.result.name: _product(dot, variant.warps, has_groups=has_groups, keeps_rows=keeps_rows) for dot in dots
