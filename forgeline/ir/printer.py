@@ -120,7 +120,7 @@ def _message(message: s.Message, texts: _Texts) -> str:
 
 def _store(stmt: s.Store, texts: _Texts) -> str:
     mask = f" where {texts[stmt.mask]}" if stmt.mask is not None else ""
-    return f"{_element(stmt, texts)} = {texts[stmt.value]}{mask}"
+    return f"{_element(stmt, texts)} = {texts[stmt.value]}{mask}" + "  # streaming" * stmt.is_streaming
 
 
 def _for(stmt: s.For, texts: _Texts) -> str:

@@ -107,6 +107,9 @@ class Store(Stmt):
     indices: tuple[Expr, ...]
     value: Expr
     mask: Expr | None = None
+    # A hint to write past the caches, in a parallel loop on a CPU. It promises that the lanes are neighbours, and
+    # are aligned to their whole size or to 64 bytes.
+    is_streaming: bool = False
     EXPRS = ("indices", "value", "mask")
 
 

@@ -53,6 +53,7 @@ class Function(Builder):
         self.dialect = dialect
         self.unwinder = Unwinder(self)
         self.loops: list[Loop] = []
+        self.has_streamed = False  # Whether it has stores that need a fence before another thread can see them.
         self._resolve = resolve
         self._outer: dict[str, Value] = {}
         self._names: dict[str, Value] = {}

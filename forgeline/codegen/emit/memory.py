@@ -116,6 +116,10 @@ def _store(fn: Function, stmt: Store) -> None:
             masked.store_strided(fn, type_, value, first, mask, stride)
         else:
             masked.store(fn, type_, value, first, mask, _offsets(fn, index, type_.lanes))
+    elif stmt.is_streaming and fn.machine.family == "x86":
+        alignment, tag = min(type_.bytes * type_.lanes, 64), fn.program.alias_tag(buffer)
+        fn.emit(f"store {value}, {first}, align {alignment}, !tbaa {tag}, !nontemporal {fn.unit.metadata('i32 1')}")
+        fn.has_streamed = True
     elif type_.lanes == 1 or index.step == 1:
         _write(fn, buffer, type_, value, first)
     elif _is_backwards(fn, index):

@@ -51,6 +51,8 @@ def _emit_task(fn: Function, stmt: For, closure: _Closure) -> Value:
         open_device_ledger(task, call)
     task.bind(stmt.name, _INDEX)
     task.block(stmt.body)
+    if task.has_streamed:
+        task.call("void", "llvm.x86.sse.sfence")
     task.unwinder.finish()
     module = fn.program.module
     loop = fn.unit.unique(re.sub(r"\W", "_", f"parallel_{stmt.name}", flags=re.ASCII))
