@@ -113,7 +113,7 @@ def test_ptx_uses_the_instructions_that_make_kernels_fast(offline_target):
         r"ld\.global\.nc\.v[24]",
         r"st\.global\.v[24]",
         r"ld\.shared",
-        r"(atom|red)\S*add\.f32",
+        r"\bred\S*add\.f32",
         r"shfl\.sync",
     ):
         assert re.search(wanted, ptx), wanted

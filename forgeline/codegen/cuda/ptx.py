@@ -149,7 +149,9 @@ def _emptied(kernel: Kernel) -> Kernel:
 def assembly_of(program: Program) -> str:
     needs_library = any(name.startswith(DEVICE_LIBRARY_PREFIX) for name in program.unit.declared)
     # Every thread runs a kernel's set-up, so none of its code is cold.
-    ptx = Optimized(program.unit, [device_library()] if needs_library else [], thorough=True).assembly()
+    is_optimized = {kernel.is_optimized for kernel in program.module.kernels} == {True} and not needs_library
+    libraries = [device_library()] if needs_library else []
+    ptx = Optimized(program.unit, libraries, thorough=True, is_optimized=is_optimized).assembly()
     functions = _SHORT_ABS.sub(_WIDENED_ABS, ptx).split("\n}\n")
     return "\n}\n".join(map(_without_unused_replies, functions))
 
