@@ -10,6 +10,15 @@ from forgeline.lang.element.lowering.code import Code
 from forgeline.lang.element.model import Access, Chunk, ElementBody
 from forgeline.lang.element.order import in_order
 
+_CHEAP_FUNCTIONS = frozenset(("abs", "fma", "floor", "ceil", "trunc", "round"))
+
+
+def _cost(operation: Expr) -> int:
+    """Roughly, in instructions."""
+    if operation.op is Op.INTRINSIC and operation.data not in _CHEAP_FUNCTIONS:
+        return 8 if operation.data == "sqrt" else 32
+    return 8 if operation.op is Op.DIV else 1
+
 
 class Part(NamedTuple):
     """One chunk of an access. For a pair, `values` has the first element's scalars and then the second's."""
@@ -34,7 +43,19 @@ class Dataflow:
         self._sources = {value: part for part in parts for value in part.values}
         needed = [self._sources[step] for step in self._steps if step in self._sources]
         self.reads = list({part.key: part for part in needed}.values())  # In the order of their first use.
-        self.operations = sum(isinstance(step, Expr) and bool(step.args) for step in self._steps)
+        self.operations = sum(_cost(step) for step in self._steps if isinstance(step, Expr) and step.args)
+
+    @property
+    def most_alive(self) -> int:
+        """The most values that are needed at once."""
+        needed: set[Expr] = set()
+        most = 0
+        for step in reversed(self._steps):
+            operands = self.writes[step].values if isinstance(step, int) else step.args
+            needed.difference_update([step])
+            needed.update(each for each in operands if each.op is not Op.CONST)
+            most = max(most, len(needed))
+        return most
 
     def uniform_values(self, code: Code, given: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
         """Compute, in scalars, all that follows from the given inputs alone."""

@@ -20,11 +20,12 @@ from forgeline.lang.element.lowering.cuda.places import Affine, Element, Indexed
 from forgeline.lang.element.lowering.cuda.shared import Exchange, SharedReads, SharedSums
 from forgeline.lang.element.lowering.cuda.threads import FEW_THREADS, Threads
 from forgeline.lang.element.lowering.dataflow import Dataflow
-from forgeline.lang.element.model import COUNT, Access, Action, Place
+from forgeline.lang.element.model import COUNT, LARGEST_BLOCK, Access, Action, Place
 
 _WORDS_LOADED_AHEAD = 32
 _MOST_TURNS_AT_ONCE = 4
-_MOST_UNROLLED_OPERATIONS = 256
+_WORDS_THAT_FIT_TWO_BLOCKS = 18  # Of 32 registers; addresses and indices take the rest.
+_MOST_UNROLLED_OPERATIONS = 640
 
 
 def _reach_for(access: Access) -> type[Reach]:
@@ -53,7 +54,9 @@ class CudaCall(Call):
         names = tuple(sorted(types.keys() - {stmt.name for stmt in walk(body) if isinstance(stmt, Allocate)}))
         buffers = tuple(KernelBuffer(name, types[name], name in written) for name in names)
         name = f"{label}_{len(self.kernels)}"
-        self.kernels.append(Kernel(name, scalars, buffers, body, (size, 1, 1), is_final=True))
+        self.kernels.append(
+            Kernel(name, scalars, buffers, body, (size, 1, 1), resident_blocks=threads.resident_blocks, is_final=True)
+        )
         shape = (blocks, ONE, ONE), (const(size), ONE, ONE)
         self.code.add(Launch(name, *shape, const(threads.shared_bytes), scalars, names))
 
@@ -77,6 +80,9 @@ class CudaCall(Call):
             KernelBuffer(each.name, Type.parse(each.type), False) for each in body.signature.arguments if each.is_buffer
         ]
         with self.launched("elements", self.blocks, size, arrays) as threads:
+            # Barriers stall a whole block, so a multiprocessor should hold a second one even of the largest size.
+            if size == LARGEST_BLOCK and flow.most_alive * body.type.bytes // 4 <= _WORDS_THAT_FIT_TWO_BLOCKS:
+                threads.resident_blocks = 2
             self._block(threads, flow, reaches)
         for reach in reaches.values():
             reach.after()

@@ -29,7 +29,7 @@ class Threads:
         self.rank = code.let(node(Op.GPU_ID, INT32, (), ("thread", 0)), "thread")
         self.block = code.let(node(Op.GPU_ID, INT32, (), ("block", 0)), "block")
         self.lane, self.warp = code.let(self.rank % WARP, "lane"), code.let(self.rank // WARP, "warp")
-        self.shared_bytes = 0
+        self.shared_bytes = self.resident_blocks = 0
         self.settle: Callable[[], None] = lambda: None  # Finishes with whatever still waits in shared memory.
         self._used = 0
 

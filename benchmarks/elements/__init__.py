@@ -1,0 +1,1 @@
+"""Element kernels beside numba on CPUs, and beside Caspar on a GPU."""
