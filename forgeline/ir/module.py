@@ -139,6 +139,7 @@ class Kernel:
     skipped_arch: int = 0  # One on which the host launches another kernel instead.
     resident_blocks: int = 0  # How many must fit on a multiprocessor at once, which limits its registers.
     is_final: bool = False  # A front end wrote it as the passes would leave it, so they leave it alone.
+    is_optimized: bool = False  # LLVM's passes would gain nothing on it that the assembler does not.
 
     @property
     def is_outside(self) -> bool:

@@ -13,9 +13,9 @@ from forgeline.codegen.expand.terms import (
     shift_right,
 )
 from forgeline.codegen.machine import Machine
-from forgeline.ir.expr import COMPARISONS, Expr, Op, bitcast, cast, const, intrinsic, le, lt, ne, node, select
+from forgeline.ir.expr import COMPARISONS, Expr, Op, bitcast, cast, const, intrinsic, le, lt, ne, node, select, shuffle
 from forgeline.ir.instructions import AMPERE
-from forgeline.ir.types import FLOAT32, FLOAT64, UINT16, UINT32, Type
+from forgeline.ir.types import BFLOAT16, FLOAT32, FLOAT64, UINT16, UINT32, Type
 
 _COMPUTING = COMPARISONS | {
     *(Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MIN, Op.MAX),
@@ -47,9 +47,18 @@ def expand_halves(expr: Expr, machine: Machine) -> Expr | None:
     return None
 
 
+def _is_half_of_a_word(value: Expr) -> bool:
+    return value.op is Op.SHUFFLE and len(value.args) == 1 and value.args[0].type.lanes % 2 == 0
+
+
 def _widen(value: Expr, machine: Machine) -> Expr:
     single = FLOAT32.with_lanes(value.type.lanes)
     bits = cast(UINT32, as_unsigned(value))
+    if value.type is BFLOAT16 and machine.family == "gpu" and _is_half_of_a_word(value):
+        (vector,), (lane,) = value.args, value.data
+        words = bitcast(UINT32.with_lanes(vector.type.lanes // 2), vector)
+        word = shuffle((words,), (lane // 2,)) if words.type.lanes > 1 else words
+        return bitcast(single, word & 0xFFFF0000 if lane % 2 else shift_left(word, 16))
     if value.type.kind == "bfloat":
         return bitcast(single, shift_left(bits, 16))
     if machine.converts_halves:

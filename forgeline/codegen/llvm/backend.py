@@ -49,6 +49,7 @@ class Optimized:
 
     With `thorough`, that is LLVM's whole pipeline. Otherwise it is three quick passes, and more only where needed.
     Vectorising and unrolling loops are the schedule's to ask for; `schedules_loops` is for code that has none.
+    Code that `is_optimized` only has its variables put in registers.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class Optimized:
         *,
         thorough: bool = False,
         schedules_loops: bool = False,
+        is_optimized: bool = False,
     ) -> None:
         self._schedules_loops = schedules_loops
         machine = unit.machine
@@ -71,7 +73,11 @@ class Optimized:
         self._module.verify()
         for library in libraries:
             self._link(library, machine.triple, layout)
-        if thorough:
+        if is_optimized:
+            with self._pass_builder() as builder, llvm.create_new_module_pass_manager() as passes:
+                passes.add_sroa_pass()
+                passes.run(self._module, builder)
+        elif thorough:
             with (
                 self._pass_builder(packs_scalars=machine.family != "gpu") as builder,
                 builder.getModulePassManager() as passes,

@@ -94,7 +94,12 @@ def grow_streaming(blocks: Blocks, budget: int, row: int, settled: Sequence[int]
     loops = [each for each in blocks.operations if isinstance(each, p.Loop) and not each.is_parallel]
     walked = blocks.of(span.axis for each in loops for span in each.ranges)
     rest = blocks.of(axis for shape in blocks.shapes for axis in reversed(shape))
-    for numbers, most in ((inner, row), (walked, budget), ([n for n in rest if n not in inner], budget), (rest, budget)):
+    for numbers, most in (
+        (inner, row),
+        (walked, budget),
+        ([n for n in rest if n not in inner], budget),
+        (rest, budget),
+    ):
         blocks.grow([number for number in numbers if number in rest and number not in settled], most, budget)
 
 

@@ -17,7 +17,7 @@ from forgeline.ir.expr import TRUE
 from forgeline.ir.module import Kernel, Module
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cuda.defaults import suggested_configs
-from forgeline.lang.tile.lowering.cuda.kernel import Choice, build
+from forgeline.lang.tile.lowering.cuda.kernel import Choice, build_plain
 from forgeline.lang.tile.lowering.cuda.rows import Way, ways
 from forgeline.lang.tile.lowering.cuda.tensor_cores.kernels import fast_choices, general_choice, uses_tensor_cores
 from forgeline.lang.tile.lowering.cuda.thread import both
@@ -50,7 +50,7 @@ def _choices(general: Variant) -> Iterator[tuple[Way, Choice]]:
     for is_wide in (True, False):
         for place, way in enumerate(ways(general._replace(name=general.name + "_wide" * is_wide), is_wide=is_wide)):
             if not uses_tensor_cores(way.variant):
-                choice = build(way.variant)
+                choice = build_plain(way.variant)
             elif is_wide:
                 yield from ((way, choice) for choice in (() if place else fast_choices(way.variant)))
                 continue

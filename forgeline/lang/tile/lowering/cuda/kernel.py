@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -35,8 +36,14 @@ class Choice(NamedTuple):
     launch: s.Launch
 
 
-def build(variant: Variant, writer: Writer | None = None) -> Choice:
-    writer, grid = writer or Writer(variant), Grid(variant.loop)
+def build_plain(variant: Variant) -> Choice:
+    """For a loop that does not use tensor cores."""
+    choice = build(variant, Writer(variant))
+    return choice._replace(kernel=dataclasses.replace(choice.kernel, is_optimized=True))
+
+
+def build(variant: Variant, writer: Writer) -> Choice:
+    grid = Grid(variant.loop)
     write_turn(writer)
     body, threads = tuple(writer.thread.statements), variant.warps * WARP_SIZE
     if variant.warps > 1 or writer.thread.has_barriers:

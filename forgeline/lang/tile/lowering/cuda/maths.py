@@ -7,36 +7,33 @@ import math
 from typing import Any
 
 from forgeline.contract.target import Target
-from forgeline.ir.expr import STRICT, Expr, Op, binary, constant_of, intrinsic
-from forgeline.ir.types import FLOAT32
-from forgeline.ir.visit import postorder, rewrite
+from forgeline.ir.expr import STRICT, Expr, Op, binary, constant_of, intrinsic, select
+from forgeline.ir.types import BOOL, FLOAT32
+from forgeline.ir.visit import rewrite
 from forgeline.lang.tile import program as p
-from forgeline.lang.tile import visit
 
 _LN2 = FLOAT32.wrap(math.log(2))
-_ROUNDINGS = ("floor", "ceil", "trunc", "round")
 
 
 def with_quick_maths(loop: p.Loop, target: Target) -> p.Loop:
-    return loop if target.has("strict_float") else _Quickener(loop, target).operation(loop)  # type: ignore[no-any-return]
+    return loop if target.has("strict_float") else _Quickener(target).operation(loop)  # type: ignore[no-any-return]
 
 
-def _is_call(expr: Expr, *names: str) -> bool:
-    return expr.op is Op.INTRINSIC and expr.data in names
+def _is_call(expr: Expr, name: str) -> bool:
+    return expr.op is Op.INTRINSIC and expr.data == name
 
 
-def _rounds(expr: Expr) -> bool:
-    return _is_call(expr, *_ROUNDINGS) or (expr.op is Op.CAST and expr.type.is_integer and expr.args[0].type.is_float)
+def _call(name: str, *args: Expr) -> Expr:
+    return intrinsic(name, FLOAT32, *args)
+
+
+def _is_logistic(divisor: Expr) -> bool:
+    terms = divisor.args if divisor.op is Op.ADD else ()
+    return any(constant_of(term) == 1 for term in terms) and any(_is_call(term, "fast_exp2") for term in terms)
 
 
 class _Quickener:
-    def __init__(self, loop: p.Loop, target: Target) -> None:
-        self._values = visit.values(loop.body)
-        maps = [each for each in visit.walk(loop.body) if isinstance(each, p.Map)]
-        self._definitions = {each.result.element: each.expr for each in maps}
-        self._axes = {axis.name for value in self._values.values() for axis in value.shape}
-        # Where a quotient is rounded, 6 / 3 must not come out as 1.9999999.
-        self._divides_exactly = any(map(_rounds, postorder(self._definitions.values())))
+    def __init__(self, target: Target) -> None:
         self._has_estimates = not target.has("cuda_emulated")  # A CPU's have half the bits.
 
     def operation(self, op: Any) -> Any:
@@ -44,34 +41,27 @@ class _Quickener:
             return dataclasses.replace(op, expr=rewrite(op.expr, self._quick))
         return dataclasses.replace(op, **{name: tuple(map(self.operation, getattr(op, name))) for name in op.BODIES})
 
-    def _varies_along(self, expr: Expr) -> set[str]:
-        shapes = [self._values[name].shape for name in expr.free if name in self._values]
-        return {axis.name for shape in shapes for axis in shape} | (expr.free & self._axes)
-
-    def _defined(self, expr: Expr) -> Expr:
-        while expr in self._definitions:
-            expr = self._definitions[expr]
-        return expr
-
-    def _is_logistic(self, divisor: Expr) -> bool:
-        """1 + exp(x) is never so small that its estimated inverse overflows."""
-        total = self._defined(divisor)
-        terms = [self._defined(term) for term in total.args] if total.op is Op.ADD else []
-        return any(constant_of(term) == 1 for term in terms) and any(
-            _is_call(term, "exp", "fast_exp2") for term in terms
-        )
-
     def _quick(self, expr: Expr) -> Expr:
         if expr.type is not FLOAT32:
             return expr
         if _is_call(expr, "exp"):
             (power,) = expr.args
             is_binary = power.op is Op.MUL and constant_of(power.args[1]) == _LN2
-            return intrinsic("fast_exp2", FLOAT32, power.args[0] if is_binary else power * math.log2(math.e))
-        if expr.op is not Op.DIV or expr.data == STRICT or self._divides_exactly:
-            return expr
-        dividend, divisor = expr.args
-        if self._has_estimates and self._is_logistic(divisor):
-            return dividend * intrinsic("fast_inverse", FLOAT32, divisor)
-        is_shared = self._varies_along(divisor) < self._varies_along(expr)
-        return dividend * binary(Op.DIV, 1, divisor) if is_shared else expr
+            return _call("fast_exp2", power.args[0] if is_binary else power * math.log2(math.e))
+        return self._quotient(*expr.args) if expr.op is Op.DIV and expr.data != STRICT else expr
+
+    def _quotient(self, dividend: Expr, divisor: Expr) -> Expr:
+        """A row's elements share the inverse. A step of correction makes 6 / 3 and x / x exact, without a branch."""
+        inverse = self._inverse(divisor)
+        if _is_call(divisor, "sqrt") or _is_logistic(divisor):
+            return inverse if constant_of(dividend) == 1 else dividend * inverse
+        rough = inverse if constant_of(dividend) == 1 else dividend * inverse
+        corrected = _call("fma", _call("fma", -divisor, rough, dividend), inverse, rough)
+        return select(intrinsic("is_finite", BOOL, corrected), corrected, rough)
+
+    def _inverse(self, divisor: Expr) -> Expr:
+        if not self._has_estimates or divisor.op is Op.CONST:
+            return binary(Op.DIV, 1, divisor)
+        return (
+            _call("fast_inverse_sqrt", *divisor.args) if _is_call(divisor, "sqrt") else _call("fast_inverse", divisor)
+        )
