@@ -1,0 +1,1 @@
+"""Tile kernels on a GPU, beside PyTorch and Triton."""
