@@ -27,7 +27,9 @@ def library_path(folder: Path, side: str, workload_name: str, target_name: str) 
     return folder / target_name / side / f"{workload_name}.so"
 
 
-def build(folder: Path, sides: Sequence[str], workloads: Sequence[Workload], target_names: Sequence[str]) -> list[str]:
+def build(
+    folder: Path, sides: Sequence[str], workloads: Sequence[Workload], target_names: Sequence[str], tuned: bool = False
+) -> list[str]:
     """Returns a message for each library that failed, and leaves no older one in its place."""
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         pairs = [(side, target_name) for side in sides for target_name in target_names]

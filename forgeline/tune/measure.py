@@ -64,7 +64,7 @@ def measure(job: MeasureJob) -> Result:
             run.call_once()
         _take_turns([run for run in (runs if job.times_reference else checked) if not run.error], job)
     measurement = {
-        **_hardware(target),
+        **describe_hardware(target),
         "regions": regions,
         "is_finite": all(map(_is_finite, expected.outputs.values())) if job.inputs.regions is None else True,
         "runs": [run.outcome(expected) for run in (runs if job.times_reference else checked)],
@@ -189,7 +189,7 @@ def _is_finite(array: Array) -> bool:
     return array.dtype.kind != "f" or bool(np.isfinite(array).all())
 
 
-def _hardware(target: Target) -> Mapping[str, object]:
+def describe_hardware(target: Target) -> Mapping[str, object]:
     if not target.has("cuda") or target.has("cuda_emulated"):
         return {"hardware": f"{hardware_model()}, {runtime().fl_num_threads()} threads", "gpu_arch": None}
     driver, name = ctypes.CDLL("libcuda.so.1"), ctypes.create_string_buffer(256)

@@ -23,8 +23,8 @@ _CANDIDATES = 1500
 _SHARE_OF_LEAPS, _LEAP = 0.1, 7  # This share of the candidates change this many knobs at once.
 _MOST_REMEMBERED = 200
 _PARENTS = 5
-_NEAR = 0.5  # Times within about this share of the best are told apart finely, and slower ones ever more coarsely.
-_PESSIMISM = 0.3  # An untried point is expected to be this many spreads worse than the mean of those tried.
+_NEAR = 1.5  # Times within this logarithm of the best are told apart finely, and slower ones ever more coarsely.
+_PESSIMISM = 0.2  # An untried point is expected to be this many spreads worse than the mean of those tried.
 
 
 class Search:

@@ -95,9 +95,9 @@ class Surrogate:
 
 
 def _expected_improvement(gain: Floats, spread: Floats) -> Floats:
-    """A softplus stands in for the exact form, which needs the error function, and it keeps the order of long shots."""
-    slope = 1.74
-    improvement: Floats = spread * np.logaddexp(0, slope * gain / spread) / slope
+    score = gain / spread
+    chance = np.array([math.erfc(each) for each in (score / -math.sqrt(2)).tolist()]) / 2
+    improvement: Floats = gain * chance + spread * np.exp(-score * score / 2) / math.sqrt(2 * math.pi)
     return improvement
 
 
