@@ -60,7 +60,8 @@ class _Compilation:
             "",
             *format_loop_nest(self.scheduled.body).splitlines(),
         ]
-        return "".join(f"# {line}".rstrip() + "\n" for line in lines)
+        script: str = getattr(self._definition.body, "script", "")
+        return script + "\n\n" * bool(script) + "".join(f"# {line}".rstrip() + "\n" for line in lines)
 
 
 _OUTPUTS: dict[str, Callable[[_Compilation], bytes | str]] = {

@@ -10,7 +10,7 @@ from forgeline.lang.definition import Definition
 
 if TYPE_CHECKING:
     from forgeline.ir.module import Module
-    from forgeline.lang.pipeline.model import PipelineDef
+    from forgeline.lang.pipeline.graph import PipelineState
     from forgeline.run.callable import Callable as Native
 
 
@@ -20,7 +20,7 @@ def jit(definition: Definition, name: str) -> Native:
     return native.jit(definition, name)
 
 
-def autoschedule(pipeline: PipelineDef, target: Target) -> PipelineDef:
+def autoschedule(pipeline: PipelineState, target: Target) -> str:
     from forgeline import autoschedule as automatic
 
     return automatic.autoschedule(pipeline, target)

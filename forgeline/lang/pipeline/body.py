@@ -15,6 +15,7 @@ class PipelineBody:
     """Lowering is imported on demand, because evaluating a generator never needs it."""
 
     pipeline: PipelineDef
+    script: str = ""  # Python for what the autoscheduler did.
 
     @property
     def signature(self) -> Signature:

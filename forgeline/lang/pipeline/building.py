@@ -205,8 +205,13 @@ class Build:
     def scheduled_pipeline(self) -> tuple[PipelineState, list[ParameterState]]:
         """The pipeline, ready to compile, and its arguments."""
         pipeline = self.pipeline()
-        if self.autoscheduler.name:
-            use_autoscheduler(pipeline, self.autoscheduler.name, self._autoscheduler_site or self.site)
+        if self.autoscheduler.name and not pipeline.script:
+            extra = {
+                f"{_AUTOSCHEDULER}.{key}": Setting(text, self.site) for key, text in self.autoscheduler.extra.items()
+            }
+            self.scope.settings = extra | self.scope.settings
+            with self.scope.entered(), placed_at(self.site):
+                use_autoscheduler(pipeline, self.autoscheduler.name, self.target, self._autoscheduler_site or self.site)
         return pipeline, [value._state for value in self.inputs.values()]
 
     def definition(self, target: Target) -> Definition:

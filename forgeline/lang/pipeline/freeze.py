@@ -10,7 +10,6 @@ from forgeline.arith.simplify import Simplifier
 from forgeline.contract.signature import Argument, Role, Signature
 from forgeline.contract.target import Target
 from forgeline.ir import expr as ir
-from forgeline.lang import hook
 from forgeline.lang.definition import Definition
 from forgeline.lang.embedding import as_constant, layout
 from forgeline.lang.pipeline import model
@@ -50,6 +49,17 @@ def freeze(
             fail(f"{argument.label} is in the argument list twice, or is an output; list each input once.")
     graph.add_parameters(arguments)
     check_pipeline(graph, target)
+    return Definition(PipelineBody(frozen_pipeline(graph, arguments, target, pinned, doc)[0], graph.script), target)
+
+
+def frozen_pipeline(
+    graph: Graph,
+    arguments: Sequence[ParameterState],
+    target: Target,
+    pinned: Collection[ParameterState] = (),
+    doc: str = "",
+) -> tuple[model.PipelineDef, Scope]:
+    """The pipeline as it stands, unchecked, and the names that it was given."""
     scope = Scope(graph, arguments, target)
     funcs = tuple(_FuncFreezer(scope, func).frozen() for func in graph.funcs)
     listed = [*arguments, *graph.written]
@@ -64,7 +74,7 @@ def freeze(
         is_traced=target.has("trace_pipeline"),
         routines=tuple(scope.routines.values()),
     )
-    return Definition(PipelineBody(hook.autoschedule(pipeline, target) if graph.is_autoscheduled else pipeline), target)
+    return pipeline, scope
 
 
 def _traces(source: Source, target: Target) -> tuple[str, ...]:

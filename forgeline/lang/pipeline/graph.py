@@ -25,7 +25,7 @@ class PipelineState(Tracked):
             output.is_sealed = True
         self.outputs = tuple(outputs)
         self.requirements = tuple(requirements)
-        self.is_autoscheduled = False
+        self.script = ""  # Python for what the autoscheduler did.
         self.compiled: dict[Target, Any] = {}  # What `running` keeps for each target.
         self.last_target = Slot()
 
@@ -62,7 +62,7 @@ def callees_first(outputs: Sequence[FuncState], needs: Callable[[FuncState], lis
 
 class Graph:
     def __init__(self, pipeline: PipelineState) -> None:
-        self.outputs, self.is_autoscheduled = pipeline.outputs, pipeline.is_autoscheduled
+        self.outputs, self.script = pipeline.outputs, pipeline.script
         sources = callees_first(pipeline.outputs, _sources)
         self.funcs = [source for source in sources if isinstance(source, FuncState)]
         self._parameters: dict[ParameterState, None] = {}
@@ -79,6 +79,10 @@ class Graph:
     def inputs(self) -> list[ParameterState]:
         """In order of first use."""
         return [parameter for parameter in self._parameters if parameter.output_of is None]
+
+    @property
+    def buffers(self) -> list[ParameterState]:
+        return [parameter for parameter in self.inputs if parameter.is_buffer]
 
     def add_parameters(self, parameters: Sequence[ParameterState]) -> None:
         """Add them, and all that their constraints mention."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from forgeline.contract.errors import Site
 from forgeline.ir import expr as ir
+from forgeline.lang import hook, tunables
 from forgeline.lang.absent import AutoSchedulerResults
 from forgeline.lang.context import AutoschedulerParams
 from forgeline.lang.expr import to_condition
@@ -16,9 +17,11 @@ from forgeline.lang.pipeline import model
 from forgeline.lang.pipeline.compiling import Compilable
 from forgeline.lang.pipeline.func import Func, func_states
 from forgeline.lang.pipeline.graph import Graph, PipelineState
+from forgeline.lang.pipeline.parameters import ImageParam
 from forgeline.lang.pipeline.variables import require_invariant
-from forgeline.lang.sites import fail, warn
-from forgeline.lang.target import Target, get_jit_target_from_environment
+from forgeline.lang.registry import Setting
+from forgeline.lang.sites import fail, user_site, warn, wrong_type
+from forgeline.lang.target import Target, compiler_target, get_jit_target_from_environment
 from forgeline.lang.tuples import is_tuple
 
 _HALIDE_AUTOSCHEDULERS = ("Mullapudi2016", "Adams2019", "Li2018", "Anderson2021")
@@ -30,13 +33,15 @@ def requirement(condition: object, message: Iterable[object]) -> model.Requireme
     return model.Requirement(test, tuple(part.data if part.op is ir.Op.STRING else part for part in parts))
 
 
-def use_autoscheduler(state: PipelineState, name: str, site: Site | None = None) -> None:
+def use_autoscheduler(state: PipelineState, name: str, target: Target, site: Site | None = None) -> None:
+    """Its params are knobs of the active scope."""
     if name in _HALIDE_AUTOSCHEDULERS:
         warn(f"The autoscheduler '{name}' is Halide's; Forgeline's own, 'auto', is used in its place.", site=site)
     elif name != "auto":
         fail(f"There is no autoscheduler '{name}'; use 'auto', or leave it unset.", site)
-    state.is_autoscheduled = True
-    state.compiled.clear()
+    if state.script:
+        fail("This Pipeline has been scheduled automatically already; for another target, define it again.", site)
+    state.script = hook.autoschedule(state, compiler_target(target, "HL_TARGET"))
 
 
 class Pipeline(Compilable):
@@ -68,6 +73,13 @@ class Pipeline(Compilable):
             fail(f"Index value passed is {index}; however, there are only {len(funcs)} functions in the pipeline.")
         return Func.of(funcs[index])
 
+    def get_input(self, index: int) -> ImageParam:
+        """Input buffers are numbered in order of first use."""
+        buffers = Graph(self._pipeline()).buffers
+        if not 0 <= index < len(buffers):
+            fail(f"Index value passed is {index}; however, the pipeline has only {len(buffers)} input buffers.")
+        return ImageParam.of(buffers[index])
+
     def add_requirement(self, condition: object, *message: object) -> None:
         """Fail with the message, before anything is written, unless a condition on the parameters holds."""
         self._pipeline().requirements += (requirement(condition, message),)
@@ -77,9 +89,14 @@ class Pipeline(Compilable):
         self._pipeline().compiled.clear()
 
     def apply_autoscheduler(self, target: Target, autoscheduler_params: AutoschedulerParams) -> AutoSchedulerResults:
-        """The schedule is chosen when the pipeline is compiled, for the target that it is compiled for."""
-        use_autoscheduler(self._pipeline(), autoscheduler_params.name)
-        return AutoSchedulerResults(target, autoscheduler_params)
+        """Schedule the Funcs that have no schedule. The result's `schedule_source` is Python that does the same."""
+        if not isinstance(autoscheduler_params, AutoschedulerParams):
+            wrong_type("the second argument of apply_autoscheduler", "an AutoschedulerParams", autoscheduler_params)
+        state, site = self._pipeline(), user_site()
+        settings = {f"autoscheduler.{key}": Setting(value, site) for key, value in autoscheduler_params.extra.items()}
+        with tunables.Scope("apply_autoscheduler", settings).entered():
+            use_autoscheduler(state, autoscheduler_params.name, target)
+        return AutoSchedulerResults(target, autoscheduler_params, state.script)
 
     def __repr__(self) -> str:
         return f"<halide.Pipeline {[func.name() for func in self.outputs()] or 'Pipeline()'}>"

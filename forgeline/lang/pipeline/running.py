@@ -46,11 +46,15 @@ def free_inputs(graph: Graph) -> list[ParameterState]:
     return sorted(free, key=lambda parameter: (not parameter.is_buffer, parameter.label))
 
 
-def freeze_inferred(pipeline: PipelineState, target: Target) -> tuple[Definition, list[ParameterState]]:
-    """Embedded buffers are passed, not copied, so the code sees what they hold when it runs."""
-    graph = Graph(pipeline)
+def inferred_inputs(graph: Graph) -> tuple[list[ParameterState], list[ParameterState]]:
+    """All, and the embedded buffers. These are passed, not copied, so the code sees what they hold when it runs."""
     pinned = list(filter(_is_pinned, graph.inputs))
-    inputs = pinned + free_inputs(graph)
+    return pinned + free_inputs(graph), pinned
+
+
+def freeze_inferred(pipeline: PipelineState, target: Target) -> tuple[Definition, list[ParameterState]]:
+    graph = Graph(pipeline)
+    inputs, pinned = inferred_inputs(graph)
     return freeze(graph, inputs, target, pinned), inputs
 
 

@@ -1,0 +1,1 @@
+"""The autoscheduler beside Halide's, and beside schedules written by hand."""

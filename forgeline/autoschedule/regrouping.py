@@ -1,0 +1,161 @@
+"""Give a reduction with too few independent points more of them, by `rfactor`, before anything else is chosen.
+
+total[()] += f[r.x, r.y]      ->      part[lane, band] += f[8 * ro + lane, 16 * band + ri]
+                                      total[()] += part[r.lane, r.band]
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from forgeline.arith.affine import affine_of
+from forgeline.autoschedule.estimates import SHORT
+from forgeline.autoschedule.graph import ESTIMATED, Freedom, FuncGraph, Node, computed, pure_vars, reduction_box
+from forgeline.autoschedule.ranges import extent, loads_in
+from forgeline.autoschedule.script import Script, Term
+from forgeline.contract.target import Target
+from forgeline.ir.expr import STRICT, Expr, Op, var
+from forgeline.ir.visit import postorder, substitute
+from forgeline.lang.names import label_of
+from forgeline.lang.pipeline.naming import Namespace, identifier
+from forgeline.lang.pipeline.reducers import find_reducer
+
+_GPU_POINTS = 1 << 15  # Enough independent points to keep a GPU busy.
+_GPU_TURNS = 64  # A thread that takes more steps than this is worth relieving.
+_GPU_BANDS = 256
+_GPU_BINS = 8192
+_CPU_WORK = 1 << 17  # With fewer steps in all, threads do not repay their start.
+_CPU_BINS = 1 << 16
+_DEEPEST_LOOK = 4
+
+
+class _Factoring(NamedTuple):
+    lanes: tuple[int, int] | None = None  # The position of an RVar, and how many of its turns run side by side.
+    bands: tuple[int, int] | None = None  # The position of an RVar, and how many of its turns make one band.
+
+
+def is_regroupable(node: Node, index: int) -> bool:
+    """Whether the turns of an update may be taken in any order, with no change but for the rounding of floats."""
+    stage = node.func.stages[index]
+    own = set(node.func.buffers)
+    combining = postorder(stage.values, lambda expr: not own.isdisjoint(expr.reads) and expr.op is not Op.LOAD)
+    if any(expr.type.is_float and (expr.data == STRICT or expr.type.bits < 32) for expr in combining):
+        return False
+    has_ties = any(expr.op in (Op.LT, Op.LE) for expr in combining)  # Which of equal extremes wins would change.
+    return not has_ties and not node.has_effects and find_reducer(node.live, node.live.stages[index]) is not None
+
+
+def regroup(graph: FuncGraph, script: Script, target: Target, cores: int) -> bool:
+    """Returns whether anything changed. The merging stages may then be worth factoring in their turn."""
+    has_changed = False
+    for node in graph.funcs:
+        if node.freedom not in (Freedom.STORED, Freedom.ROOT) or node.func.is_memoized:
+            continue
+        for index, stage in enumerate(node.func.stages):
+            if stage.reductions and is_regroupable(node, index):
+                factoring = _factoring(graph, node, index, target, cores)
+                if factoring is not None:
+                    _apply(script, node, index, factoring)
+                    has_changed = True
+    return has_changed
+
+
+def _reads(graph: FuncGraph, exprs: list[Expr], depth: int = 0) -> list[tuple[Node, tuple[Expr, ...]]]:
+    """Where inputs and other reductions are read, through the Funcs in between."""
+    found = []
+    for load in loads_in(exprs)[:8]:
+        node = graph.owners[load.data]
+        if node.definition and len(node.func.stages) == 1 and depth < _DEEPEST_LOOK:
+            point = dict(zip(node.func.vars, load.args, strict=True))
+            inner = _reads(graph, list(node.func.stages[0].values), depth + 1)[:8]
+            found += [(source, tuple(substitute(arg, point) for arg in args)) for source, args in inner]
+        else:
+            found.append((node, load.args))
+    return found
+
+
+def _factoring(graph: FuncGraph, node: Node, index: int, target: Target, cores: int) -> _Factoring | None:
+    stage, region = node.func.stages[index], node.regions[ESTIMATED]
+    sizes = {name: extent(region[axis]) for name, axis in pure_vars(node.func, stage).items()}
+    turns = [extent(span) for span in reduction_box(stage, graph.ranges[ESTIMATED]).values()]
+    points, steps, on_gpu = math.prod(sizes.values()), math.prod(turns), target.has("cuda")
+    longest = max(reversed(range(len(turns))), key=lambda at: min(turns[at], _GPU_BANDS))
+
+    def banded(count: float) -> tuple[int, int]:
+        return longest, max(math.ceil(turns[longest] / count), 1)
+
+    if len(sizes) < len(node.func.vars):
+        bins = math.prod(map(extent, region)) // points
+        if not any(arg.reads for arg in stage.args) or bins > (_GPU_BINS if on_gpu else _CPU_BINS):
+            return None
+        count = min((_GPU_BANDS if on_gpu else 2 * cores) // points, steps // (16 * bins), turns[longest])
+        return _Factoring(bands=banded(count)) if count >= 4 and steps * points >= _CPU_WORK else None
+
+    reads = [(source, args) for source, args in _reads(graph, computed(stage)) if source is not node and args]
+    long = {name for name, size in sizes.items() if size > 2 * SHORT}
+    widest = [(source, args) for source, args in reads if all(any(name in arg.free for arg in args) for name in long)]
+    dense = [args[source.order[0]] for source, args in widest]
+    lanes = 32 if on_gpu else 4 * target.vector_bytes // max(type_.bytes for type_ in node.types)
+    along = [
+        position
+        for position, reduction in enumerate(stage.reductions)
+        if turns[position] >= (_GPU_TURNS if on_gpu else 2 * lanes)
+        and all(long.isdisjoint(index.free) for index in dense)
+        and (any(_follows(index, reduction.var) for index in dense) or not long)
+    ]
+    if on_gpu and (steps <= _GPU_TURNS or (points >= _GPU_POINTS and not along)):
+        return None
+    side_by_side = None
+    if along:
+        while (
+            on_gpu
+            and lanes < 256
+            and points * lanes < _GPU_POINTS
+            and 2 * lanes <= turns[along[0]]
+            and steps > 16 * lanes
+        ):
+            lanes *= 2
+        side_by_side, points, steps = (along[0], lanes), points * lanes, steps // lanes
+        turns[along[0]] = -(-turns[along[0]] // lanes)
+        longest = max(reversed(range(len(turns))), key=lambda at: min(turns[at], _GPU_BANDS))
+    if on_gpu:
+        count = min(4 * _GPU_POINTS / points, steps / 16) if steps > _GPU_TURNS and points < _GPU_POINTS else 0
+    else:
+        count = min(2 * cores, steps / 64) if points < 2 * cores * 32 and points * steps >= _CPU_WORK else 0
+    bands = banded(count) if min(count, turns[longest]) >= 2 else None
+    if side_by_side or bands:
+        return _Factoring(side_by_side, bands)
+    # An output cannot be wrapped, so its sums can only stay in registers if they are moved into a Func of their own.
+    return _Factoring() if node.is_output and long and steps >= 16 and not stage.predicate else None
+
+
+def _follows(index: Expr, name: str) -> bool:
+    return name in index.free and affine_of(index).terms.get(var(name), 1) in (1, -1)
+
+
+def _apply(script: Script, node: Node, index: int, factoring: _Factoring) -> None:
+    func, live = script.source(node.live), node.live.stages[index]
+    names = Namespace(label_of(name) for name in (*node.live.vars, *(loop.var for loop in live.schedule.loops)))
+    update = func.call("update", index - 1)
+    kept: list[tuple[Term, Term]] = []
+
+    def split(position: int, factor: int, word: str) -> tuple[Term, Term, Term]:
+        old = live.reductions[position].var
+        whole = script.variable(node.live, index, old)
+        inner = script.new_variable(names.claim(f"r_{word}", "_"), is_reduction=True)
+        script.do(update, "split", whole, whole, inner, factor)
+        return whole, inner, script.new_variable(names.claim(word, "_"), is_reduction=False)
+
+    script.paragraph()
+    if factoring.lanes:
+        _, inner, lane = split(*factoring.lanes, "lane")
+        kept.append((inner, lane))
+    if factoring.bands:
+        outer, _, band = split(*factoring.bands, "band")
+        kept.append((outer, band))
+    parts = script.named(f"{identifier(node.live.label)}_parts", update.call("rfactor", kept))
+    if factoring.lanes and node.live.vars:
+        script.do(
+            parts, "reorder_storage", kept[0][1], *(script.variable(node.live, 0, each) for each in node.live.vars)
+        )
