@@ -49,7 +49,7 @@ class Writer:
         return {expr.data[0] for expr in self._rows if expr.op is ir.Op.CALL}
 
     def write(self, value: Any) -> Any:
-        if value is None or isinstance(value, int | str):
+        if value is None or (isinstance(value, int | str) and not isinstance(value, enum.Enum)):
             return value
         if type(value) in self._by_class:
             return self._by_class[type(value)](value)
