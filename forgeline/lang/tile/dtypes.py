@@ -5,22 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import reduce
 
-from forgeline.ir import types as ir_types
 from forgeline.ir.types import BOOL, FLOAT32, INT32, INT64, UINT64, Type
 from forgeline.lang import types as public
+from forgeline.lang.param_values import checked_value
 from forgeline.lang.script.annotations import scalar_type
 from forgeline.lang.tile.errors import TypeInferenceError
-
-_BY_NAME = {each.name: each for each in (BOOL, *ir_types.INTEGER_TYPES, *ir_types.FLOAT_TYPES)}
 
 
 def parsed(dtype: object) -> Type:
     """From one of our types, Python's, NumPy's or PyTorch's, or a name."""
     if isinstance(dtype, Type):
         return dtype
-    name = dtype.ir.name if isinstance(dtype, public.Type) else str(dtype).removeprefix("torch.")
-    found = _BY_NAME.get(name) or (None if isinstance(dtype, public.Type) else scalar_type(dtype))
-    if found is None:
+    found = scalar_type(checked_value("dtype", public.Type, dtype) if isinstance(dtype, str) else dtype)
+    if found is None or found.kind == "handle":
         raise TypeInferenceError(f"a dtype is a scalar type such as fl.Float(32) or x.dtype, not {dtype!r}")
     return found
 

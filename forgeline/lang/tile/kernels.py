@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError, blame
@@ -45,7 +45,9 @@ class _Blueprint(function.Blueprint):
         if scope is not None:
             scope.settings = settings
         params = self.own_params(name, settings)
-        signature = replace(reading.signature_of(source, params, noalias=True), results=None)
+        declared = reading.signature_of(source, params, noalias=True)
+        arguments = tuple(replace(each, is_optional=each.default is not None) for each in declared.arguments)
+        signature = replace(declared, arguments=arguments, results=None)
         program = read(source, signature, params, target)
         # A Helion config has these keys even where a kernel has no use for them.
         unread = [key for key, (value, _) in settings.items() if key not in params and (key not in KEYS or value != [])]
@@ -54,7 +56,12 @@ class _Blueprint(function.Blueprint):
 
 
 def _is_on_gpu(array: object) -> bool:
-    return bool(getattr(array, "is_cuda", False)) or hasattr(type(array), "__cuda_array_interface__")
+    is_cuda = getattr(array, "is_cuda", None)
+    return hasattr(array, "__cuda_array_interface__") if is_cuda is None else bool(is_cuda)
+
+
+def _dtype(array: Any) -> object:
+    return array.type() if hasattr(array, "_get_raw_halide_buffer_t") else getattr(array, "dtype", None)
 
 
 class Kernel:
@@ -69,6 +76,8 @@ class Kernel:
         # A kernel that is made inside a function may be made many times, and no rule could name it.
         self._fl_entry = entry if "<" in entry.name else registry.register(entry)
         self._callables: dict[str, native.Callable] = {}
+        self._calls: dict[object, native.Callable] = {}  # Resolving a call costs far more than making it.
+        self._arguments = [name for name in source.signature.parameters if name not in source.params]
 
     def __repr__(self) -> str:
         return f"<forgeline tile kernel {self._fl_entry.name}>"
@@ -83,40 +92,44 @@ class Kernel:
         """Compile in this process, by default for the host. The params may be, or include, a `Config`."""
         return function.compile_entry(self._fl_entry, target, as_params(generator_params))
 
-    def _split(
-        self, args: tuple[Any, ...], keywords: dict[str, Any], config: object
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _split(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments by name, and the params. Types that the source leaves open are those of the arrays."""
         source = self._blueprint.source
-        given = {key: keywords.pop(key) for key in list(keywords) if key not in source.signature.parameters}
-        named = {key: keywords[key] for key in source.params if key in keywords}
-        arguments = parameters.matched(source, list(args), keywords)
-        arguments = {key: value for key, value in arguments.items() if key not in source.params}
-        implied = function.implied_params(self._fl_entry, arguments)
-        return arguments, implied | as_params(config) | as_params(given) | named
+        given = {key: value for key, value in keywords.items() if key not in self._arguments}
+        arguments = parameters.matched(source, list(args), {k: v for k, v in keywords.items() if k not in given})
+        arguments = {name: arguments[name] for name in self._arguments}
+        typed = {name: SimpleNamespace(dtype=_dtype(value), ndim=0) for name, value in arguments.items()}
+        config = as_params(given.pop("config", None))
+        return arguments, function.implied_params(self._fl_entry, typed) | config | as_params(given)
 
-    def __call__(self, /, *args: Any, config: object = None, stream: object = None, **keywords: Any) -> Any:
-        """Compile once for each set of types and params, and run: on the GPU if an array is there."""
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        """Compile once for each set of types and params, and run: on the GPU if an array is there.
+
+        The keywords are arguments, params, `config=` and `stream=`.
+        """
         if engine.is_active():
             return self.py_func(*args, **keywords)
-        with blame(user_site()):
-            arguments, params = self._split(args, keywords, config)
-        on_gpu = any(map(_is_on_gpu, arguments.values()))
-        key = repr((on_gpu, params))
-        if key not in self._callables:
-            target = compiler_target(None, "HL_JIT_TARGET")
-            self._callables[key] = self.compile_to_callable(
-                f"{target}-cuda" if on_gpu and not target.has("cuda") else str(target), params
-            )
-        return self._callables[key](*arguments.values(), **({} if stream is None else {"stream": stream}))
+        passed = {key: keywords.pop(key) for key in list(keywords) if key in self._arguments or key == "stream"}
+        kinds = tuple([(type(each), _dtype(each), _is_on_gpu(each)) for each in (*args, *passed.values())])
+        key = kinds, tuple(passed), repr(keywords)
+        if key not in self._calls:
+            named = {name: value for name, value in passed.items() if name in self._arguments}
+            with blame(user_site()):
+                arguments, params = self._split(args, keywords | named)
+            target = str(compiler_target(None, "HL_JIT_TARGET"))
+            target += "-cuda" * (any(map(_is_on_gpu, arguments.values())) and "cuda" not in target)
+            if (compiled := self._callables.get(repr((target, params)))) is None:
+                compiled = self._callables[repr((target, params))] = self.compile_to_callable(target, params)
+            self._calls[key] = compiled
+        return self._calls[key](*args, **passed)
 
-    def ref(self, /, *args: Any, config: object = None, **keywords: Any) -> None:
-        """Run the function as plain Python on NumPy. With `block_sizes` it walks real tiles, and otherwise one."""
+    def ref(self, /, *args: Any, **keywords: Any) -> None:
+        """Run the function as plain Python on NumPy. If `config=` has `block_sizes`, it walks real tiles."""
         from forgeline.lang.tile import eager
 
         blueprint, name, site = self._blueprint, self._fl_entry.name, user_site()
         with blame(site):
-            arguments, params = self._split(args, keywords, config)
+            arguments, params = self._split(args, keywords)
             defaults = {key: value for key, value in blueprint.config.items() if key not in KEYS}
             settings = {key: Setting(value, site) for key, value in (defaults | params).items()}
             own = blueprint.own_params(name, settings)
@@ -124,7 +137,7 @@ class Kernel:
             scope.taken = list(own)
             with scope.entered():
                 eager.run(blueprint.source, arguments, own, params.get("block_sizes"))
-                known = [*own, *KEYS, *as_params(config)]
+                known = [*own, *KEYS, *as_params(keywords.get("config"))]
                 tunables.refuse_unknown([key for key in params if key not in known], own, site)
 
 

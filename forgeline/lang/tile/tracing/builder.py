@@ -181,7 +181,7 @@ class Builder:
             return True
         shown = [part for part in message if isinstance(part, Expr)]
         whole = self._for_every_turn(condition) if self.is_on_host(*shown) else None
-        if whole is not None and self.simplify(whole) is FALSE and all(each.kind != "branch" for each in self.levels):
+        if self._is_reached() and whole is not None and FALSE in (condition, self.simplify(whole)):
             raise ForgelineError("".join(part if isinstance(part, str) else str(part) for part in message))
         if whole is None:
             self.emit(p.Check(condition, fault, message, tuple(self.axes_in([condition])), self.site))
@@ -190,6 +190,12 @@ class Builder:
         if not self.axes_in([condition]):
             self.assume(condition)
         return True
+
+    def _is_reached(self) -> bool:
+        """Whether any call that has work to do comes here."""
+        ranges = [each for level in self.levels for each in level.ranges]
+        is_idle = any(each.begin.op is each.end.op is Op.CONST and each.end.data <= each.begin.data for each in ranges)
+        return not is_idle and all(level.kind != "branch" for level in self.levels)
 
     def _for_every_turn(self, condition: Expr) -> Expr | None:
         """A condition for the host that says the same as this one would, if checked in each turn of the open loops."""

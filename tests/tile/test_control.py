@@ -1,0 +1,217 @@
+"""Masking, loops, branches and helpers."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+
+import forgeline as fl
+from forgeline.lang import tile as tl
+from tests.support.tiles import WAYS, given, numbers, result, runner, unset, updated, with_blocks
+
+ways = pytest.mark.parametrize("way", WAYS)
+
+
+@ways
+def test_every_reduction_ignores_what_is_beyond_a_partial_tile(way):
+    @tl.kernel
+    def kernel(x: given("n"), out: result("11 tiles")):
+        for t in tl.tile(x.shape[0], block_size=8):
+            v = x[t]
+            values = [tl.exp(v).sum(), v.amax(), (-v).amin(), (v + 1).mean(), (v - 1).prod(), v.argmax(), (v < 0).all()]
+            values += [tl.exp(v) @ (1 / v), tl.ones([t]).sum(), (v[:, None] + t.index[None, :]).sum()]
+            values += [(tl.ones([2, t]) @ (v[:, None] * tl.ones([t, 2])).cos()).amax()]
+            for row, value in enumerate(values):
+                out[row, t.id] = value
+
+    function = runner(kernel, way)
+    for n in (1, 7, 8, 9, 19):
+        x, out = -abs(numbers(n)) - 0.1, unset(11, -(-n // 8))
+        function(x, out)
+        for begin in range(0, n, 8):
+            v, index = x[begin : begin + 8], np.arange(begin, min(begin + 8, n))
+            expected = [np.exp(v).sum(), v.max(), -v.max(), v.mean() + 1, (v - 1).prod(), v.argmax(), 1]
+            expected += [np.exp(v) @ (1 / v), len(v), (v[:, None] + index).sum(), np.cos(v).sum()]
+            np.testing.assert_allclose(out[:, begin // 8], expected, 1e-5, 1e-5)
+
+
+@ways
+def test_a_partial_tile_leaves_the_rest_of_an_accumulator_alone(way):
+    @tl.kernel
+    def kernel(x: given("m n"), out: result("3 m")):
+        m, n = x.shape
+        width = tl.register_block_size(n)
+        for rows in tl.tile(m):
+            total, peak, plain = tl.zeros([rows, width]), tl.full([rows, width], -math.inf), 0.0
+            weights = tl.ones([width])
+            for columns in tl.tile(n, block_size=width):
+                total = total + weights * tl.exp(x[rows, columns])
+                peak = tl.maximum(peak, x[rows, columns])
+                plain += x[rows, columns] + 1
+            out[0, rows], out[1, rows], out[2, rows] = total.sum(1), peak.amax(1), plain.sum(1)
+
+    function = with_blocks(kernel, way)
+    for m, n in [(5, 9), (4, 3), (1, 1), (3, 8)]:
+        x, out = numbers(m, n) - 5, unset(3, m)
+        function(x, out)
+        np.testing.assert_allclose(out, [np.exp(x).sum(1), x.max(1), (x + 1).sum(1)], 1e-5)
+
+
+@ways
+def test_what_a_tile_knows_of_itself(way):
+    @tl.kernel
+    def kernel(out: result("6 n", "int32", zero=True), begin: int, step: int):
+        for t in tl.tile(begin, out.shape[1], block_size=4):
+            for row, value in enumerate([t.index, t.begin, t.end, t.block_size * 100 + t.count, t.id]):
+                out[row, t] = value
+        for i in tl.grid(1, out.shape[1], step):
+            for j in range(i, 0, -2):
+                out[5, i] += j
+
+    out = unset(6, 13, dtype=np.int32)
+    runner(kernel, way)(out, 4, 3)
+    assert out[:5, 4:].T.tolist() == [[i, i // 4 * 4, min(i // 4 * 4 + 4, 13), 403, i // 4] for i in range(4, 13)]
+    assert out[5].tolist() == [sum(range(i, 0, -2)) * (i % 3 == 1) for i in range(13)]
+    with pytest.raises(fl.HalideError, match="out of range for axis 1 of out, which has size 13"):
+        runner(kernel, way)(out, -1, 1)
+
+
+@dataclasses.dataclass
+class Moments:
+    count: object = 0
+    total: object = 0.0
+
+    def add(self, values):
+        self.count, self.total = self.count + values.size(0), self.total + values.sum()
+
+
+def squashed(value, limit, *, power=2):
+    if limit <= 0:
+        return value
+    for _ in range(power):
+        value = value * 0.5
+    if value.amax() > limit:
+        return tl.zeros_like(value) + limit
+    return value
+
+
+@ways
+def test_branches_helpers_and_containers(way):
+    @tl.kernel
+    def kernel(x: given("m n"), out: result("m 6"), limit: float, flag: bool):
+        m, n = x.shape
+
+        def row_of(i, t):
+            return x[i, t] if flag or i > 0 else -x[i, t]
+
+        for i in tl.grid(m):
+            moments, pair, state, first = Moments(), (0.0, 1.0), {"odd": [0]}, True
+            for t in tl.tile(n):
+                moments.add(row_of(i, t))
+                pair = (pair[1], pair[0] + pair[1])
+                if first:
+                    first = False
+                    continue
+                state["odd"][0] += t.id % 2
+            out[i, 0], out[i, 1], out[i, 2] = moments.total / max(moments.count, 1), pair[0], state["odd"][0]
+            out[i, 3] = squashed(x[i, :], limit).sum()
+            out[i, 4] = x[i + 1, 0] if 0 < i + 1 < m and not flag else math.sqrt(n) + float(int(limit))
+            if x[i, 0] > 0.5:
+                kind = 1
+            elif x[i, 0] < -0.5:
+                kind = x[i, 0]
+            else:
+                kind = 0
+            out[i, 5] = kind
+
+    function, x = with_blocks(kernel, way), numbers(9, 18)
+    for limit, flag in [(0.4, False), (-1.5, True)]:
+        out = unset(9, 6)
+        function(x, out, limit, flag)
+        for i, row in enumerate(x):
+            mean = row.mean() * (1 if flag or i else -1)
+            total = row.sum() if limit <= 0 else limit * 18 if row.max() / 4 > limit else row.sum() / 4
+            following = x[i + 1, 0] if i < 8 and not flag else 18**0.5 + int(limit)
+            kind = 1 if row[0] > 0.5 else row[0] * (row[0] < -0.5)
+            np.testing.assert_allclose(out[i], [mean, 5, 2, total, following, kind], 1e-5, 1e-6)
+
+
+@ways
+def test_loops_run_one_after_another_through_scratch_tensors(way):
+    @tl.kernel
+    def kernel(x: updated("n"), total: result("", zero=True), steps: int):
+        (n,) = x.shape
+        assert steps >= 0, f"cannot take {steps} steps"
+        padded = tl.zeros([n + 2])
+        for _ in range(steps):
+            padded[1:-1] = x
+            for t in tl.tile(n):
+                x[t] = padded[t] + padded[t.index + 2]
+        if steps > 1:
+            for t in tl.tile(n):
+                tl.atomic_add(total, [], x[t].sum())
+
+    function = with_blocks(kernel, way)
+    for n, steps in [(11, 3), (5, 1), (0, 2)]:
+        x, total = numbers(n), unset()
+        expected = x.copy()
+        for _ in range(steps):
+            expected = np.pad(expected, 1)[:-2] + np.pad(expected, 1)[2:]
+        function(x, total, steps)
+        np.testing.assert_allclose([*x, total], [*expected, expected.sum() * (steps > 1)], 1e-5, 1e-5)
+    with pytest.raises(AssertionError if way == "ref" else fl.HalideError, match="cannot take -2 steps"):
+        function(x, total, -2)
+
+
+@ways
+def test_rows_of_different_lengths_lose_nothing_and_read_nothing_beyond(way):
+    @tl.kernel
+    def kernel(values: given("total 3"), offsets: given("bounds", "int64"), out: result("2 groups 3")):
+        for rows in tl.tile(out.shape[1]):
+            starts = offsets[rows]
+            lengths = offsets[rows.index + 1] - starts
+            total = tl.zeros([rows, 3])
+            for k in tl.tile(lengths.amax()):
+                exists = k.index[None, :] < lengths[:, None]
+                total += tl.load(values, [starts[:, None] + k.index[None, :], slice(None)], exists[:, :, None]).sum(1)
+            out[0, rows, :] = total
+        for row in tl.grid(out.shape[1]):
+            out[1, row, :] = values[offsets[row] : offsets[row + 1], :].sum(0)
+
+    function, offsets = with_blocks(kernel, way), np.cumsum([0, 3, 0, 9, 1, 4, 0, 2])
+    values, out = numbers(19, 3), unset(2, 7, 3)
+    function(values, offsets, out)
+    np.testing.assert_allclose(out, [[part.sum(0) for part in np.split(values, offsets[1:-1])]] * 2, 1e-5, 1e-6)
+    with pytest.raises(fl.HalideError, match=r"out of range for axis 0 of values|found a fault"):
+        function(values[:-1], offsets, out)
+
+
+@ways
+def test_two_axes_may_share_a_block_size(way):
+    @tl.kernel
+    def kernel(x: given("m n"), out: result("n m"), gram: result("m m", zero=True)):
+        block = tl.register_block_size(16)
+        for i, j in tl.tile(x.shape, block_size=[block, block]):
+            out[j, i] = (x[i, j] + tl.ones([block, block])).T
+        for i in tl.tile(x.shape[0], block_size=block):
+            acc = tl.zeros([block, block])
+            for k in tl.tile(x.shape[1], block_size=block):
+                acc = tl.dot(x[i, k], x[i, k].T, acc=acc)
+            gram[i, i] = acc
+
+    x, out, gram = numbers(6, 7), unset(7, 6), unset(6, 6)
+    with_blocks(kernel, way)(x, out, gram)
+    np.testing.assert_allclose(out, x.T + 1)
+    np.testing.assert_allclose(gram, x @ x.T * (np.arange(6)[:, None] // 4 == np.arange(6) // 4), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("way", ["ref", "host"])
+def test_tiles_and_scalars_can_be_printed(way, capfd):
+    @tl.kernel
+    def kernel(x: given("n", "int32")):
+        for t in tl.tile(x.shape[0], block_size=4):
+            print(t, f"sum={x[t].sum()}")
+
+    runner(kernel, way)(np.arange(3, dtype=np.int32))
+    assert capfd.readouterr().out == "Tile(0:3) sum=3\n"
