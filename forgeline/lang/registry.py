@@ -160,9 +160,9 @@ def register(entry: Entry) -> Entry:
 
 def alias(**presets: dict[str, object]) -> Callable[[Registered], Registered]:
     """Above `@generator`: register it under further names, each with values for some of its params."""
-    site = user_site()
 
     def decorate(registered: Registered) -> Registered:
+        site = user_site()  # Here, so that an alias which a shared helper makes belongs to the file that uses it.
         original = getattr(registered, "__dict__", {}).get("_fl_entry")
         if not isinstance(original, Entry):
             fail("@alias can only be used in conjunction with @generator, and goes above it.", site)

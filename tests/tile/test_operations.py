@@ -18,18 +18,30 @@ ON_FLOATS = [
     (lambda a, b: (a < b) * 1 + (a >= 0) * 2 + (a != b) * 4 + ((a == a) & ~(a > 1) | (b <= 0.5)) * 8, None),
     (lambda a, b: np.exp(a) + np.maximum(a, b) + np.float32(2) * a, None),
     (lambda a, b: tl.where(a > 0, a, 7) + (a > 0).where(b > 1, False), lambda a, b: np.where(a > 0, a + (b > 1), 7)),
-    (lambda a, b: a.clamp(-1, b) + tl.clamp(a, min=0) + a.minimum(b), lambda a, b: np.clip(a, -1, b) + a.clip(0) + np.minimum(a, b)),
-    (lambda a, b: a.exp2() + b.log() + b.log2() * 3 + b.log10(), lambda a, b: 2**a + np.log(b) + np.log2(b) * 3 + np.log10(b)),
-    (lambda a, b: b.sqrt() + tl.rsqrt(b) * 2 + a.tanh() + a.erf(), lambda a, b: b**0.5 + 2 / b**0.5 + np.tanh(a) + erf(a)),
+    (
+        lambda a, b: a.clamp(-1, b) + tl.clamp(a, min=0) + a.minimum(b),
+        lambda a, b: np.clip(a, -1, b) + a.clip(0) + np.minimum(a, b),
+    ),
+    (
+        lambda a, b: a.exp2() + b.log() + b.log2() * 3 + b.log10(),
+        lambda a, b: 2**a + np.log(b) + np.log2(b) * 3 + np.log10(b),
+    ),
+    (
+        lambda a, b: b.sqrt() + tl.rsqrt(b) * 2 + a.tanh() + a.erf(),
+        lambda a, b: b**0.5 + 2 / b**0.5 + np.tanh(a) + erf(a),
+    ),
     (lambda a, b: a.sigmoid() + tl.silu(a) + tl.relu(a), lambda a, b: (1 + a) / (1 + np.exp(-a)) + a.clip(0)),
     (lambda a, b: tl.gelu(a) + tl.softplus(a), lambda a, b: a * (1 + erf(a / 2**0.5)) / 2 + np.logaddexp(a, 0)),
     (lambda a, b: (b * 1e-9).log1p() * 1e9 + (a * 1e-9).expm1() * 1e9 + b.log1p(), lambda a, b: a + b + np.log1p(b)),
-    (lambda a, b: a.floor() + a.ceil() * 3 + a.round() * 9 + a.sign(), lambda a, b: np.floor(a) + np.ceil(a) * 3 + np.rint(a) * 9 + np.sign(a)),
+    (
+        lambda a, b: a.floor() + a.ceil() * 3 + a.round() * 9 + a.sign(),
+        lambda a, b: np.floor(a) + np.ceil(a) * 3 + np.rint(a) * 9 + np.sign(a),
+    ),
     (lambda a, b: (a * 9).to(tl.int8) + a.half().float(), lambda a, b: np.trunc(a * 9) + a.astype(np.float16)),
     (lambda a, b: a.sin() + tl.atan2(a, b) + a.fmod(b), lambda a, b: np.sin(a) + np.arctan2(a, b) + np.fmod(a, b)),
     (lambda a, b: tl.maximum(a / 0 * 0, b).isnan() * 1 + tl.minimum(b, a / 0 * 0).isnan(), lambda a, b: a * 0 + 2),
     (lambda a, b: tl.full_like(a, 3) + tl.zeros_like(b) + a.masked_fill(b > 1, 0), lambda a, b: 3 + a * (b <= 1)),
-]  # fmt: skip
+]
 
 # Of two int32s, of which `b` is never 0.
 ON_INTEGERS = [
@@ -37,12 +49,18 @@ ON_INTEGERS = [
     (lambda a, b: (a & b) + (a | 5) * 3 + (a ^ b) * 7 + ~a + (a << 3) + (a >> (b & 3)), None),
     (lambda a, b: a**3 + b ** (a & 3) + abs(a) + (a / b * 0 + 1), None),
     (lambda a, b: a * 1103515245 + 12345, None),
-    (lambda a, b: a.div(b, rounding_mode="trunc") * 100 + a.fmod(b), lambda a, b: np.trunc(a / b) * 100 + np.fmod(a, b)),
+    (
+        lambda a, b: a.div(b, rounding_mode="trunc") * 100 + a.fmod(b),
+        lambda a, b: np.trunc(a / b) * 100 + np.fmod(a, b),
+    ),
     (lambda a, b: a.to(tl.uint8) + 200, lambda a, b: (a + 200) % 256),
     (lambda a, b: (a.to(tl.uint8) < 300) * 1 + (a.to(tl.int8) + a.to(tl.uint8)), lambda a, b: 1 + a + a % 256),
-    (lambda a, b: tl.cdiv(a, abs(b)) + tl.next_power_of_2(a) * 100, lambda a, b: -(-a // abs(b)) + 2 ** np.ceil(np.log2(a.clip(1))) * 100),
+    (
+        lambda a, b: tl.cdiv(a, abs(b)) + tl.next_power_of_2(a) * 100,
+        lambda a, b: -(-a // abs(b)) + 2 ** np.ceil(np.log2(a.clip(1))) * 100,
+    ),
     (lambda a, b: a.long() << 35, lambda a, b: a * 2.0**35),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -67,21 +85,48 @@ def test_element_wise_operations(way):
 # Of a tile of [rows, 6]. Each gives that shape again, or one that broadcasts to it.
 ON_TILES = [
     (lambda v: v.sum(-1, keepdim=True) + v.prod(1)[:, None], lambda v: (v.sum(1) + v.prod(1))[:, None]),
-    (lambda v: v.var(1, keepdim=True) + tl.logsumexp(v, 1, True), lambda v: (v.var(1, ddof=1) + np.log(np.exp(v).sum(1)))[:, None]),
-    (lambda v: (v.argmax(1) * 10 + v.min(1).indices + v.max(1)[0])[:, None], lambda v: (v.argmax(1) * 10 + v.argmin(1) + v.max(1))[:, None]),
-    (lambda v: ((v > 1).any(1) * 1 + (v > -1).all(1) * 2 + (v > 0).sum(1) * 4).unsqueeze(1), lambda v: ((v > 1).any(1) + (v > -1).all(1) * 2 + (v > 0).sum(1) * 4)[:, None]),
+    (
+        lambda v: v.var(1, keepdim=True) + tl.logsumexp(v, 1, True),
+        lambda v: (v.var(1, ddof=1) + np.log(np.exp(v).sum(1)))[:, None],
+    ),
+    (
+        lambda v: (v.argmax(1) * 10 + v.min(1).indices + v.max(1)[0])[:, None],
+        lambda v: (v.argmax(1) * 10 + v.argmin(1) + v.max(1))[:, None],
+    ),
+    (
+        lambda v: ((v > 1).any(1) * 1 + (v > -1).all(1) * 2 + (v > 0).sum(1) * 4).unsqueeze(1),
+        lambda v: ((v > 1).any(1) + (v > -1).all(1) * 2 + (v > 0).sum(1) * 4)[:, None],
+    ),
     (lambda v: v.cumsum(1) + tl.cumprod(v, -1, reverse=True), lambda v: v.cumsum(1) + v[:, ::-1].cumprod(1)[:, ::-1]),
     (lambda v: tl.softmax(v, -1).flip(1), lambda v: (np.exp(v) / np.exp(v).sum(1, keepdims=True))[:, ::-1]),
-    (lambda v: v.T.transpose(0, 1) * tl.arange(6) + tl.arange(10, -2, -2), lambda v: v * np.arange(6) + np.arange(10, -2, -2)),
-    (lambda v: v.exp().reshape(-1, 2, 3).permute(0, 2, 1).reshape(v.shape), lambda v: np.exp(v).reshape(-1, 2, 3).transpose(0, 2, 1).reshape(-1, 6)),
-    (lambda v: v.flatten().cumsum(0).reshape(-1, 6).flatten().view(-1, 6)[:, 1:2] * 0 + v[:, -1, None], lambda v: v[:, -1:]),
-    (lambda v: tl.cat([-v[:, 4:], v.cumsum(1)[:, :4]], 1), lambda v: np.concatenate([-v[:, 4:], v.cumsum(1)[:, :4]], 1)),
+    (
+        lambda v: v.T.transpose(0, 1) * tl.arange(6) + tl.arange(10, -2, -2),
+        lambda v: v * np.arange(6) + np.arange(10, -2, -2),
+    ),
+    (
+        lambda v: v.exp().reshape(-1, 2, 3).permute(0, 2, 1).reshape(v.shape),
+        lambda v: np.exp(v).reshape(-1, 2, 3).transpose(0, 2, 1).reshape(-1, 6),
+    ),
+    (
+        lambda v: v.flatten().cumsum(0).reshape(-1, 6).flatten().view(-1, 6)[:, 1:2] * 0 + v[:, -1, None],
+        lambda v: v[:, -1:],
+    ),
+    (
+        lambda v: tl.cat([-v[:, 4:], v.cumsum(1)[:, :4]], 1),
+        lambda v: np.concatenate([-v[:, 4:], v.cumsum(1)[:, :4]], 1),
+    ),
     (lambda v: tl.join(*tl.split(v.view(-1, 3, 2))[::-1]).flatten(1), lambda v: v[:, [1, 0, 3, 2, 5, 4]]),
-    (lambda v: v.gather(1, v.argmin(1, keepdim=True)) + v[:, tl.arange(6) // 2], lambda v: v.min(1)[:, None] + v[:, [0, 0, 1, 1, 2, 2]]),
+    (
+        lambda v: v.gather(1, v.argmin(1, keepdim=True)) + v[:, tl.arange(6) // 2],
+        lambda v: v.min(1)[:, None] + v[:, [0, 0, 1, 1, 2, 2]],
+    ),
     (lambda v: tl.tril(v[:, :, None] * v[:, None, :]).sum(2), lambda v: v * v.cumsum(1)),
-    (lambda v: v @ tl.outer(tl.arange(6), tl.arange(6) + 1.0) + (v @ tl.ones([6]))[:, None], lambda v: v @ np.outer(range(6), range(1, 7)) + v.sum(1)[:, None]),
+    (
+        lambda v: v @ tl.outer(tl.arange(6), tl.arange(6) + 1.0) + (v @ tl.ones([6]))[:, None],
+        lambda v: v @ np.outer(range(6), range(1, 7)) + v.sum(1)[:, None],
+    ),
     (lambda v: tl.addmm(v, v, tl.ones([6, 6]), beta=2, alpha=3), lambda v: 2 * v + 3 * v.sum(1)[:, None]),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -56,7 +56,11 @@ EVERYWHERE = [
     (f"!{TUNABLE}('num_warps', tl.BooleanFragment())", tl.TunableNameConflict, "built-in key"),
     (f"!{TUNABLE}('block_size', tl.BooleanFragment())", tl.TunableNameConflict, "built-in key"),
     (f"!{TUNABLE}('p', tl.BooleanFragment())", tl.TunableNameConflict, "already has a param 'p'"),
-    (f"{TUNABLE}('a', tl.BooleanFragment());!{TUNABLE}('a', tl.IntegerFragment(0, 3))", tl.TunableNameConflict, "already"),
+    (
+        f"{TUNABLE}('a', tl.BooleanFragment());!{TUNABLE}('a', tl.IntegerFragment(0, 3))",
+        tl.TunableNameConflict,
+        "already",
+    ),
     (f"!{TUNABLE}('a', tl.EnumFragment(['x', 'y']))", tl.TunableTypeNotSupported, "an int, a float or a bool"),
     (f"!{TUNABLE}('a', 4)", tl.RegisterTunableArgTypes, "a name and a fragment"),
     (LOOP + "!out[t, :] = x[t, :] + y[:]", tl.ShapeMismatch, "do not broadcast"),
@@ -77,7 +81,7 @@ EVERYWHERE = [
     (LOOP + "!x[t, :].to('short')", fl.HalideError, "must be a type such as"),
     (LOOP + "!tl.zeros([4])[4]", fl.HalideError, "out of range for axis 0 of a tile, which has size 4"),
     ("!scale = y[0] * 2", tl.TypeInferenceError, "can be read only inside a tl.tile or tl.grid loop"),
-]  # fmt: skip
+]
 
 WHEN_BUILDING = [
     ("!tl.register_block_size(m, n)", tl.IncorrectTileUsage, "must be a constant power of two"),
@@ -88,7 +92,11 @@ WHEN_BUILDING = [
     (LOOP + "!out[t, :] = x[t, :] + y[:]", tl.ShapeMismatch, "the shapes [t, n] and [1, k] do not broadcast; if two"),
     ("for a, b in tl.tile([m, m]):;>!ids[a] + ids[b]", tl.ShapeMismatch, "the shapes [a] and [b] do not broadcast"),
     ("total = 0.0;" + LOOP + "!total += x[t, :].sum()", fl.HalideError, "whose turns run in parallel"),
-    (LOOP + "v = x[t, :];for u in tl.tile(m):;>!out[u, :] = v", fl.HalideError, "'v' is set only inside a loop that has"),
+    (
+        LOOP + "v = x[t, :];for u in tl.tile(m):;>!out[u, :] = v",
+        fl.HalideError,
+        "'v' is set only inside a loop that has",
+    ),
     (LOOP + "v = x[t, :];>for u in tl.tile(n):;>>v = x[t, u];>!out[t, :] = v", fl.HalideError, "must keep its shape"),
     (LOOP + "parts = [];>for u in tl.tile(n):;>>!parts.append(x[t, u])", fl.HalideError, "keep their length"),
     (LOOP + "if scale > 0:;>>v = 1;>!out[t, :] = v", fl.HalideError, "'v' may be unset here"),
@@ -102,7 +110,7 @@ WHEN_BUILDING = [
     (LOOP + "!tl.sigmod(1)", fl.HalideError, "did you mean 'sigmoid'?"),
     ("!with open(p):;>pass", fl.HalideError, "is not supported in a tile kernel"),
     ("def again():;>!again();again()", fl.HalideError, "nested only 24 deep"),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("body", "error", "message"), EVERYWHERE + WHEN_BUILDING)
