@@ -24,7 +24,7 @@ _PACKED_TARGETS = ["avx2", "avx512", "sm_90"]
 
 
 def _build(options: argparse.Namespace) -> list[str]:
-    return libraries.build(options.folder, options.sides, options.workloads, options.targets)
+    return libraries.build(options.folder, options.sides, options.workloads, options.targets, options.tuned)
 
 
 def _time(options: argparse.Namespace) -> list[str]:
@@ -80,6 +80,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=0.4, help="spent timing each pipeline on each target")
     parser.add_argument("--repeats", type=int, default=2, help="of each compile")
     parser.add_argument("--only", choices=SIDES, help="build, run or dump one side alone, as when tuning a schedule")
+    parser.add_argument("--tuned", action="store_true", help="give Forgeline the values in the tuned files")
     parser.add_argument("--folder", type=Path, help="where libraries and dumps go")
     options = parser.parse_intermixed_args()
 

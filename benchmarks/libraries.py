@@ -13,11 +13,14 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks import compilers
-from benchmarks.compilers import HALIDE, BenchmarkError, compiler_of
+from benchmarks.compilers import FORGELINE, HALIDE, BenchmarkError, compiler_of
 from benchmarks.workloads import ROOT, Workload
 from forgeline.contract import runtime_files
+from forgeline.contract.catalog import Catalog
+from forgeline.contract.params import read_param_file
 from forgeline.contract.resources import runtime_dir
 from forgeline.contract.target import Target
+from forgeline.contract.tuned import SUFFIX, table_for
 
 _CC = os.environ.get("CC", "cc")
 _TIMING_LOOP = ROOT / "benchmarks" / "timing.c"
@@ -39,7 +42,8 @@ def build(
         def attempt(side: str, target_name: str, workload: Workload) -> str:
             path = library_path(folder, side, workload.name, target_name)
             try:
-                _library(path, side, workload, target_name, runtimes[compiler_of(side), target_name].result())
+                params = _tuned_params(workload, target_name) if tuned and side == FORGELINE else []
+                _library(path, side, workload, target_name, runtimes[compiler_of(side), target_name].result(), params)
             except BenchmarkError as error:
                 path.unlink(missing_ok=True)
                 return f"{side} could not build {workload.name} for {target_name}: {error}"
@@ -49,16 +53,26 @@ def build(
         return [job.result() for job in jobs if job.result()]
 
 
-def _library(path: Path, side: str, workload: Workload, target_name: str, runtime: Sequence[Path]) -> None:
+def _tuned_params(workload: Workload, target_name: str) -> list[str]:
+    path, catalog = workload.path.with_name(workload.name + SUFFIX), Catalog()
+    target = Target.parse(compilers.target_string(FORGELINE, target_name))
+    tables = read_param_file(path, str(path), catalog).tuned if path.exists() else ()
+    table = table_for(tables, catalog.for_target(target), target)
+    return [f"{key}={value}" for key, value in table.shapes[0]["params"].items()] if table else []
+
+
+def _library(
+    path: Path, side: str, workload: Workload, target_name: str, runtime: Sequence[Path], params: Sequence[str] = ()
+) -> None:
     helpers = [file for file in (ROOT / "generators").rglob("*.py") if "@fl.generator" not in file.read_text()]
     inputs = [workload.path, *helpers, _TIMING_LOOP, *runtime]
     compiler = compiler_of(side)
-    key = _digest(inputs, _compiler_version(compiler), compilers.target_string(compiler, target_name))
+    key = _digest(inputs, _compiler_version(compiler), compilers.target_string(compiler, target_name), *params)
     if _is_current(path, key):
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        compilers.generate(side, workload.path, workload.name, target_name, Path(scratch), "object")
+        compilers.generate(side, workload.path, workload.name, target_name, Path(scratch), "object", params)
         switches = [f"-DHALIDE={compiler == HALIDE:d}", f"-DGPU={compilers.is_gpu(target_name):d}"]
         options = ["-std=c99", "-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-s", "-Wl,-Bsymbolic,-z,defs"]
         parts = [str(_TIMING_LOOP), f"{scratch}/pipeline.o", *map(str, runtime)]

@@ -7,11 +7,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.host import host_target
+from forgeline.contract.knobs import Space
 from forgeline.contract.target import Target
 
 if TYPE_CHECKING:
@@ -63,4 +65,5 @@ def definition_of(label: str, platform: str = "host", params: Sequence[str] = ()
     here = host_target().cpu_features
     best = next((each for each in libraries if Target.parse(each["target"]).cpu_features <= here), libraries[-1])
     definition = find_root() / best["definition"]
-    return Definition.loads(definition.read_bytes().decode(), definition.with_suffix(".sites").read_bytes().decode())
+    loaded = Definition.loads(definition.read_bytes().decode(), definition.with_suffix(".sites").read_bytes().decode())
+    return replace(loaded, space=Space.loads(definition.with_suffix(".space").read_bytes()))

@@ -13,7 +13,7 @@ import re
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +21,8 @@ import numpy as np
 
 from forgeline.commands.project import ask, definition_of, name_of
 from forgeline.contract.errors import ForgelineError, suggestion
+from forgeline.contract.knobs import Space
+from forgeline.contract.measuring import Inputs
 from forgeline.contract.params import parse_assignments
 from forgeline.contract.signature import Argument
 from forgeline.lang.buffer import Buffer
@@ -30,8 +32,11 @@ from forgeline.run.array_files import Array
 from forgeline.run.buffers import allocate, contents_of, query_bounds, scalar_value
 from forgeline.run.callable import jit
 from forgeline.run.regions import choose_regions, describe
+from forgeline.tune.arguments import Arguments
+from forgeline.tune.cases import known_names, make_cases
 
 _RANDOM = "random"
+_USUAL_SIZE = 256  # Of a kernel's named size that nothing gives.
 _SHOWN_ITEMS = 8
 _FEWEST_SAMPLES = 3
 _SAMPLE_SECONDS = 0.002  # Calls are timed in batches this long, so that the clock and a GPU's wait count for little.
@@ -53,7 +58,6 @@ def run(options: argparse.Namespace) -> None:
         raise ForgelineError(f"{options.label} is a solver, which has no one call to run; use it from C or from Python")
     arguments = definition.signature.arguments
     buffers = [argument for argument in arguments if argument.is_buffer]
-    scalars = {each.name: scalar_value(each, values.get(each.name)) for each in arguments if not each.is_buffer}
     files = {each.name: Path(values[each.name]) for each in buffers if values.get(each.name, _RANDOM) != _RANDOM}
     written = {each.name: files[each.name] for each in buffers if each.role == "output" and each.name in files}
     _check_destinations(written, files)
@@ -61,11 +65,22 @@ def run(options: argparse.Namespace) -> None:
     arrays = {each.name: array_files.read_array(files[each.name], each) for each in read}
     given = _sizes(options.size, buffers, arrays)
 
+    is_kernel = definition.signature.results is None and bool(definition.space.examples)
+    if is_kernel:
+        inputs = _kernel_inputs(definition, values, given, written)
+        scalars, given = dict(inputs.scalars), dict(inputs.extents)
+    else:
+        scalars = {each.name: scalar_value(each, values.get(each.name)) for each in arguments if not each.is_buffer}
+
     function = jit(definition, name_of(options.label))
-    is_pipeline = definition.signature.results is None
+    is_pipeline = definition.signature.results is None and not is_kernel
     regions = choose_regions(buffers, given, partial(query_bounds, function, scalars) if is_pipeline else None)
-    random = np.random.default_rng(abs(options.seed))
-    memory = {each.name: allocate(each, regions[each.name], arrays.get(each.name), random) for each in buffers}
+    if is_kernel:
+        made = Arguments(definition.signature, inputs, regions, definition.target, abs(options.seed))
+        memory = made.read | made.written()
+    else:
+        random = np.random.default_rng(abs(options.seed))
+        memory = {each.name: allocate(each, regions[each.name], arrays.get(each.name), random) for each in buffers}
     passed = [(scalars | memory)[argument.name] for argument in arguments]
     result = function.call(*passed)
     result = _items(result) if definition.signature.state else result
@@ -88,21 +103,42 @@ def run(options: argparse.Namespace) -> None:
         print(_summary(seconds, outputs))
 
 
+def _kernel_inputs(
+    definition: Definition, values: Mapping[str, str], given: Mapping[str, Sequence[int]], written: Collection[str]
+) -> Inputs:
+    """A kernel cannot be asked for bounds, so its arguments are made as the tuner makes them."""
+    words = {name: "x".join(map(str, extents[::-1])) for name, extents in given.items()}
+    words |= {name: text for name, text in values.items() if name not in written and text != _RANDOM}
+    signature, space = definition.signature, definition.space
+    sizes = {**dict.fromkeys(known_names(signature, space), _USUAL_SIZE), **space.sizes}
+    cases = make_cases(
+        [f"{name}={text}" for name, text in words.items()], signature, space._replace(sizes=sizes), Path(), Path()
+    )
+    if len(cases) > 1:
+        raise ForgelineError("forgeline run takes one value for each name")
+    return cases[0].inputs._replace(is_signed=False)
+
+
 def _items(stream: Iterator[object]) -> str:
     first = [*map(str, itertools.islice(stream, _SHOWN_ITEMS))]
     more = sum(1 for _ in stream)
     return (", ".join(first) or "no items") + (f" and {more:,} more" if more else "")
 
 
+def _argument_names(definition: Definition) -> list[str]:
+    """With a kernel's named sizes."""
+    return known_names(definition.signature, definition.space if definition.signature.results is None else Space())
+
+
 def _evaluate(label: str, platform: str, values: Mapping[str, str]) -> tuple[Definition, dict[str, str]]:
     """Tell arguments from params, which may themselves add arguments. Also returns the values of the arguments."""
     definition = definition_of(label, platform)
-    if values.keys() <= {argument.name for argument in definition.signature.arguments}:
+    if values.keys() <= {*_argument_names(definition)}:
         return definition, dict(values)
     declared = [param["name"] for param in ask(f"params({label})", platform)["libraries"][0]["params"]]
     params = [name for name in values if name in declared or "." in name]
     definition = definition_of(label, platform, [f"{name}={values[name]}" for name in params])
-    known = [*(argument.name for argument in definition.signature.arguments), *declared]
+    known = [*_argument_names(definition), *declared]
     for name in values:
         if name not in (*known, *params):
             remedy = suggestion(name, known) or f"; it has {', '.join(known)}"

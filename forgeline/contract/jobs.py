@@ -30,7 +30,7 @@ class DiscoverJob(NamedTuple):
 
 
 class EvaluateJob(NamedTuple):
-    """Run one generator. Makes `definition`, `sites`, and two JSON objects.
+    """Run one generator. Makes `definition`, `sites`, `space` (see `knobs`), and two JSON objects.
 
     `params` has the resolved values, and `externs` the place where each C function that it calls was declared.
     """
@@ -44,7 +44,7 @@ class EvaluateJob(NamedTuple):
     param_sites: Mapping[str, Site]
     rule_site: Site
     tuned: Tuned | None = None  # With it, also makes `stale`: why it is, or nothing.
-    suggested: Mapping[str, Any] | None = None  # A trial of the tuner. With it, also makes `space`.
+    suggested: Mapping[str, Any] | None = None  # A trial of the tuner. With it, also makes `interface`.
 
 
 class NumbaJob(NamedTuple):

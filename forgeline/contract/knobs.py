@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -39,3 +40,8 @@ class Space(NamedTuple):
     starts: Sequence[Mapping[str, Any]] = ()  # Params that are likely to be fast, the likeliest first.
     examples: Mapping[str, Example] = {}
     sizes: Mapping[str, int] = {}  # The estimates of named sizes.
+
+    @staticmethod
+    def loads(text: bytes) -> Space:
+        knobs, starts, examples, sizes = json.loads(text)
+        return Space([Knob(*each) for each in knobs], starts, {k: Example(*v) for k, v in examples.items()}, sizes)

@@ -57,7 +57,8 @@ def evaluate(job: EvaluateJob) -> Result:
         else:
             definition = entry.define(target, job.params, sites, job.suggested)
         if job.suggested is not None:
-            for_tuning["space"] = json.dumps([definition.space, repr(interface(definition))])
+            for_tuning["interface"] = repr(interface(definition))
+        for_tuning["space"] = json.dumps(definition.space)
         text, positions = definition.dumps()
         params = json.dumps(_resolved_params(entry, definition), default=str)
         externs = json.dumps({each.name: each.site for each in definition.outside if each.is_raw})

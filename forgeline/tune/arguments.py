@@ -36,9 +36,10 @@ def find_regions(signature: Signature, inputs: Inputs, reference: Callable) -> R
 class Arguments:
     """The inputs are shared. Each set of written buffers starts the same, so what is left unwritten shows."""
 
-    def __init__(self, signature: Signature, inputs: Inputs, regions: Regions, target: Target) -> None:
+    def __init__(self, signature: Signature, inputs: Inputs, regions: Regions, target: Target, seed: int = 0) -> None:
+        self._seed = seed
         self._signature, self._inputs, self._regions, self._target = signature, inputs, regions, target
-        self._read = {each.name: self._made(each) for each in signature.arguments if each.role == "input"}
+        self.read = {each.name: self._made(each) for each in signature.arguments if each.role == "input"}
 
     def written(self) -> dict[str, Buffer]:
         return {each.name: self._made(each) for each in self._signature.arguments if each.is_written}
@@ -50,7 +51,7 @@ class Arguments:
                 self._fill(argument, written[argument.name])
 
     def in_order(self, written: dict[str, Buffer]) -> list[object]:
-        named = {**self._inputs.scalars, **self._read, **written}
+        named = {**self._inputs.scalars, **self.read, **written}
         return [named[argument.name] for argument in self._signature.arguments]
 
     def _made(self, argument: Argument) -> Buffer:
@@ -60,7 +61,7 @@ class Arguments:
 
     def _fill(self, argument: Argument, buffer: Buffer) -> None:
         array, fill = np.asarray(buffer), self._inputs.fills.get(argument.name, Fill())
-        random = np.random.default_rng(zlib.crc32(argument.name.encode()))
+        random = np.random.default_rng([self._seed, zlib.crc32(argument.name.encode())])
         if fill.file:
             array[...] = stored(argument, np.load(io.BytesIO(fill.file)))
         elif fill.maker:

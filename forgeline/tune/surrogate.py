@@ -18,6 +18,7 @@ Points = NDArray[np.intp]  # A row for each point, of positions among each knob'
 
 _STEPS, _RATE = 25, 0.25
 _CURVE_WIDTH = 0.5  # Of the distance between a knob's furthest choices.
+_FEW_CHOICES, _ROUGHNESS = 12, 0.1
 # The medians of the priors, and the spreads of their logarithms.
 _OWN, _OWN_SPREAD = 2.0, 0.7
 _JOINT, _JOINT_SPREAD = 0.5, 1.0
@@ -39,6 +40,8 @@ def _distances(left: Floats, right: Floats) -> Floats:
 def _curves(places: Floats) -> Floats:
     """Rows whose products are a Gaussian kernel of these places, in as few columns as that takes."""
     kernel = np.exp(-(_distances(places, places) ** 2) / (6 * _CURVE_WIDTH**2))
+    if len(places) <= _FEW_CHOICES:  # Neighbours among a few choices, such as powers of two, can differ sharply.
+        kernel += _ROUGHNESS * np.eye(len(places))
     strengths, shapes = np.linalg.eigh(kernel)
     kept = strengths > 1e-3 * strengths.max()
     curves: Floats = shapes[:, kept] * np.sqrt(strengths[kept])

@@ -14,7 +14,7 @@ from forgeline.abi.mangle import IDENTITY_DIGITS
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.executors import Executor
 from forgeline.contract.jobs import CompileJob, Job, MeasureJob, Result
-from forgeline.contract.knobs import Example, Knob, Space
+from forgeline.contract.knobs import Knob, Space
 from forgeline.contract.reads import digest, text_digest
 from forgeline.tune.plan import Plan
 from forgeline.tune.trials import Outcome
@@ -63,8 +63,7 @@ class Workshop:
     def evaluate(self, values: Mapping[str, Any], limit: float, deadline: float | None = None) -> Evaluated:
         allowed = {key: value for key, value in values.items() if key.partition("[")[0] not in self._plan.fixed}
         result = self._run(self._plan.job._replace(suggested=allowed), limit, deadline)
-        (knobs, starts, examples, sizes), interface = json.loads(result.files["space"])
-        space = Space([Knob(*each) for each in knobs], starts, {k: Example(*v) for k, v in examples.items()}, sizes)
+        space, interface = Space.loads(result.files["space"]), result.files["interface"].decode()
         params = {name: each["value"] for name, each in json.loads(result.files["params"]).items()}
         texts = result.files["definition"].decode(), result.files["sites"].decode()
         return Evaluated(*texts, space, interface, params, result.reads)

@@ -88,7 +88,7 @@ def _evaluate(context: Context) -> list[Variant]:
         job = EvaluateJob(sources, folders, data, generator, str(target), values, sites, context.rule.site)
         detail = variant_name(target) if len(targets) > 1 else ""
         stem = context.intermediate(f"{context.name}-{detail}" if detail else context.name)
-        made = {role: f"{stem}.{role}" for role in ("definition", "sites", "params", "externs")}
+        made = {role: f"{stem}.{role}" for role in ("definition", "sites", "params", "externs", "space")}
         variant = Variant(target, settings, made["definition"], made["sites"], made["params"], made["externs"], job)
         if table := tuned.table_for([each for file in files for each in file.tuned], context.platform, target):
             job = job._replace(tuned=_told_of(table, context, files, job))
