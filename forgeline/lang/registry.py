@@ -94,7 +94,8 @@ class Entry:
         """Run the generator. An error in a param's value is placed at `sites[key]`. `suggested` is from the tuner."""
         settings = self.settings(params or {}, sites or {})
         scope = tunables.Scope(self.name, settings)
-        scope.suggested, scope.taken = suggested or {}, [param.name for param in self.params]
+        scope.taken = [param.name for param in self.params]
+        scope.suggest(suggested or {})
         with names.own_random_streams(), scope.entered():
             definition = self.blueprint.define(self.name, target, settings)
         return replace(definition, params={**definition.params, **scope.values}, space=scope.space)

@@ -48,13 +48,19 @@ class Scope:
 
     def __init__(self, name: str, settings: Mapping[str, Setting], *, clamp: bool = False) -> None:
         self.name, self.settings, self.clamp = name, dict(settings), clamp
-        self.suggested: Mapping[str, object] = {}  # By name or `Knob.key`. They win, and need not be valid.
+        self.suggested: Mapping[str, object] = {}  # By `Knob.key`. They win over settings, and need not be valid.
         self.taken: Collection[str] = ()  # The names of the generator's other params.
         self._outer = _active.get()
         self._knobs: dict[tuple[str, int | None], tuple[Fragment, Knob]] = {}
         self._starts: list[Mapping[str, Any]] = []
         self._examples: dict[str, Example] = {}
         self._sizes: dict[str, int] = {}
+
+    def suggest(self, values: Mapping[str, object]) -> None:
+        """A list may be one knob's value, or stand for a knob in each item."""
+        lists = ((name, value) for name, value in values.items() if isinstance(value, list) and "[" not in name)
+        items = {f"{name}[{at}]": item for name, listed in lists for at, item in enumerate(listed)}
+        self.suggested = {**items, **values}
 
     @contextmanager
     def entered(self) -> Iterator[Scope]:
@@ -88,8 +94,6 @@ class Scope:
         key = name if item is None else f"{name}[{item}]"
         if key in self.suggested:
             return fragment.clamped(key, self.suggested[key])
-        if item is not None and isinstance(listed := self.suggested.get(name), list) and item < len(listed):
-            return fragment.clamped(key, listed[item])
         if name not in self.settings:
             return fragment.default
         value, site = self.settings[name]

@@ -98,14 +98,21 @@ class _Maker:
             if argument.is_buffer:
                 self._complete_fill(argument)
             elif argument.name not in self._scalars:
-                value = self._example(argument.name).value
-                self._scalars[argument.name] = scalar_value(argument, None) if value is None else self._size(value)
+                self._scalars[argument.name] = self._usual_value(argument)
         return Case(
             given, Inputs(self._scalars, self._extents, self._fills, None, self._is_pipeline, not self._is_pipeline)
         )
 
     def _example(self, name: str) -> Example:
         return self._space.examples.get(name, Example())
+
+    def _usual_value(self, scalar: Argument) -> Number:
+        if (size := self._example(scalar.name).value) is not None:
+            return self._size(size)
+        # Only a pipeline can give a scalar an estimate. In other code, a float is seldom more than a factor.
+        if not self._is_pipeline and "float" in scalar.type and scalar.default is None and scalar.estimate is None:
+            return 1.0
+        return scalar_value(scalar, None)
 
     def _read(self, name: str, text: str) -> str:
         argument = self._arguments.get(name)

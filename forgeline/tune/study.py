@@ -50,7 +50,7 @@ class Study:
         self.trials: list[Trial] = []
         self.on_trial: Callable[[Trial], None] = lambda trial: None
         self.is_exhausted = False
-        knobs = default.evaluated.searched(fixed)
+        knobs = self._knobs(default.evaluated)
         search.add_knobs(knobs)
         for trial, new_knobs in log.read():
             search.add_knobs(new_knobs)
@@ -74,6 +74,16 @@ class Study:
 
     def values_of(self, built: Built) -> Values:
         return _values(built.evaluated.searched(self._fixed))
+
+    def _knobs(self, evaluated: Evaluated) -> list[Knob]:
+        """All blocks that are longer than every axis of the data do the same work."""
+        longest = max((extent for extents in self.bench.extents.values() for extent in extents), default=math.inf)
+        return [
+            knob._replace(choices=[size for size in knob.choices if size < 2 * longest or size == knob.value])
+            if knob.name == "block_sizes"
+            else knob
+            for knob in evaluated.searched(self._fixed)
+        ]
 
     def trial_of(self, built: Built, dropped: Dropped) -> Trial:
         values = self.values_of(built)
@@ -159,7 +169,7 @@ class Study:
         knobs: Sequence[Knob] = ()
         try:
             evaluated = self.workshop.evaluate(asked, self._build_limit, deadline)
-            knobs = evaluated.searched(self._fixed)
+            knobs = self._knobs(evaluated)
             if evaluated.interface != self.default.evaluated.interface:
                 raise Dropped("unfit", "it changes the function's arguments or results")
             return _Candidate(asked, knobs, self.workshop.compile(evaluated, self._build_limit, deadline))

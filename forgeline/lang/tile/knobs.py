@@ -15,6 +15,7 @@ from forgeline.lang.tile.maths import next_power_of_2
 
 LARGEST_BLOCK = 1 << 30
 _LARGEST_SEARCHED_BLOCK = 1 << 16
+_REACH = 8  # The tuner is offered sizes within this factor, and more as its trials move away.
 _PIECES = (0, *(1 << shift for shift in range(25)))
 _OPEN = 0  # For a key that a back end may be left to choose as it lowers.
 
@@ -27,7 +28,8 @@ def _is_set(name: str, item: int) -> bool:
 def _block_size(number: int, declared: p.BlockSize, default: int) -> int:
     high = declared.high or LARGEST_BLOCK
     most = min(high, max(_LARGEST_SEARCHED_BLOCK, default), next_power_of_2(declared.extent or high))
-    search = PowerOfTwoFragment(declared.low, max(most, declared.low)).values()
+    sizes = PowerOfTwoFragment(declared.low, max(most, declared.low)).values()
+    search = [size for size in sizes if default <= _REACH * size and size <= _REACH * default] or sizes
     fragment = PowerOfTwoFragment(declared.low, high, min(max(default, declared.low), high))
     return int(tunables.knob("block_sizes", fragment, item=number, search=search))
 
