@@ -79,6 +79,10 @@ class Uses:
         readers = (point for name in self.followers(value, deferred) for point in self._readers[name])
         return list({point.time: point for point in readers if _result_name(point) not in deferred}.values())
 
+    def is_loaded(self, array: p.Array) -> bool:
+        operations = (point.operation for point in self.definitions.values())
+        return any(isinstance(op, p.Load) and op.array == array for op in operations)
+
     def may_alias(self, a: str, b: str) -> bool:
         return a == b or (a, b) in self._overlaps or (b, a) in self._overlaps
 

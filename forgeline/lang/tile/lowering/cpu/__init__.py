@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from forgeline.contract.target import Target
 from forgeline.ir.module import Module
+from forgeline.lang.tile.lowering.cpu.checked import without_checked_masks
 from forgeline.lang.tile.lowering.cpu.processor import Processor
 from forgeline.lang.tile.lowering.cpu.tasks import lower_parallel
 from forgeline.lang.tile.lowering.host import lower_host
@@ -13,7 +16,8 @@ from forgeline.lang.tile.program import Program
 
 def lower(program: Program, name: str, target: Target) -> Module:
     processor = Processor.of(target)
-    body = lower_host(
-        rolled(program, lambda axis: axis.piece), lambda loop: lower_parallel(loop, processor, program.signature)
-    )
+    if not target.has("no_asserts"):
+        program = dataclasses.replace(program, body=without_checked_masks(program.body))
+    program = rolled(program, lambda axis: axis.piece)
+    body = lower_host(program, lambda loop: lower_parallel(loop, processor, program.signature))
     return Module(name, target, program.signature, body, is_flat=True)

@@ -3,78 +3,108 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from forgeline.contract.target import Target
 from forgeline.ir.expr import constant_of
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.visit import values, walk
 
-_LONG_AXIS = 2048  # What a length that is given at run time is taken to be.
+_LONG_AXIS = 4096  # What a length that is given at run time is taken to be.
 _TRANSPOSED_SIDE = 64
 
-# The rows, columns and depth of a product; the elements of any other tile; and the most of them along a dense axis.
+
+class _Plan(NamedTuple):
+    product: tuple[int, int, int]  # Its rows, columns and depth.
+    elements: int  # Of a tile that is passed over several times, and so should stay in the cache.
+    width: int  # Of a tile that is added to again and again.
+
+
 _PLANS = (
-    ((256, 256, 256), 8192, 2048),
-    ((256, 128, 256), 2048, 2048),
-    ((128, 128, 256), 32768, 4096),
-    ((128, 256, 512), 16384, 16384),
-    ((512, 256, 256), 4096, 512),
-    ((64, 64, 256), 1024, 1024),
+    _Plan((256, 128, 256), 8192, 512),
+    _Plan((256, 256, 256), 4096, 1024),
+    _Plan((128, 128, 256), 32768, 256),
+    _Plan((512, 256, 256), 16384, 2048),
+    _Plan((128, 256, 512), 65536, 128),
+    _Plan((64, 64, 256), 1024, 64),
 )
 
 
 def suggested_configs(program: p.Program, target: Target) -> list[dict[str, Any]]:
-    found = dict.fromkeys(tuple(_Chooser(program).sizes(*plan)) for plan in _PLANS)
+    """The plans suit all of today's processors, since a product cuts its tiles up further for the target's caches."""
+    found = dict.fromkeys(tuple(_Chooser(program, plan).sizes()) for plan in _PLANS)
     return [{"block_sizes": list(sizes)} for sizes in found]
 
 
 class _Chooser:
-    def __init__(self, program: p.Program) -> None:
-        self._program = program
+    """The first choice of a size stands."""
+
+    def __init__(self, program: p.Program, plan: _Plan) -> None:
+        self._program, self._plan = program, plan
+        self._operations = list(walk(program.body))
         self._numbers = {p.block_variable(number).data: number for number in range(len(program.block_sizes))}
         self._chosen = {number: each.given for number, each in enumerate(program.block_sizes) if each.given}
-        self._shapes = sorted({v.shape: None for v in values(program.body).values() if v.shape}, key=len, reverse=True)
+        self._accesses = [op for op in self._operations if isinstance(op, p.Load | p.Store) and op.indices]
+        self._loops = [op for op in self._operations if isinstance(op, p.Loop)]
+        self._parallel = {span.axis for loop in self._loops if loop.is_parallel for span in loop.ranges}
 
-    def sizes(self, product: tuple[int, int, int], elements: int, longest: int) -> list[int]:
-        operations = list(walk(self._program.body))
-        dots = [op for op in operations if isinstance(op, p.Dot)]
+    def sizes(self) -> list[int]:
+        plan, dots = self._plan, [op for op in self._operations if isinstance(op, p.Dot)]
+        height, width, depth = plan.product
         for dot in dots:
-            *batch, rows, columns = dot.result.shape
-            for axis, size in (*zip((rows, columns, dot.axis), product, strict=True), *((axis, 1) for axis in batch)):
-                # Chained products also keep what lies between them.
-                self._choose(axis, size // 2 if len(dots) > 1 and axis == rows else size)
-        last = [op.indices[-1].axis for op in operations if isinstance(op, p.Load | p.Store) and op.indices]
-        for shape in self._shapes:
-            self._fill(shape, [axis for axis in shape if axis in last], elements, longest)
-        for number in range(len(self._program.block_sizes)):
-            self._set(number, longest)
+            self._choose(dot.axis, depth)
+        for *batch, rows, columns in (dot.result.shape for dot in dots):
+            self._choose(rows, height // min(len(dots), 2))  # Chained products also keep what lies between them.
+            self._choose(columns, width)
+            for axis in batch:
+                self._choose(axis, 1)
+        for carry in (carry for loop in self._loops for carry in loop.carries):
+            for axis in set(carry.value.shape[-1:]) - set(carry.initial.shape):
+                self._choose(axis, plan.width)
+        is_one_pass = not any(isinstance(op, p.Reduce | p.Scan | p.Dot | p.Take) for op in self._operations)
+        shapes = {value.shape: None for value in values(self._program.body).values() if value.shape}
+        for shape in sorted(shapes, key=len, reverse=True):
+            self._fill(shape, plan.elements * (4 if is_one_pass else 1))
+        for number in range(len(self._program.block_sizes)):  # These only bound inner loops.
+            self._set(number, 8 * plan.elements)
         return [self._chosen[number] for number in range(len(self._program.block_sizes))]
 
-    def _fill(self, shape: p.Shape, dense: list[p.Axis], elements: int, longest: int) -> None:
+    def _fill(self, shape: p.Shape, elements: int) -> None:
+        *outer, last = shape
         if self._is_transposed(shape):
-            for axis in dense:
-                self._choose(axis, _TRANSPOSED_SIDE)
-        for axis in reversed(shape):
-            known = math.prod(self._size(other) or 1 for other in shape)
-            room = max(elements // known, 1)
-            self._choose(axis, min(room, longest) if axis == shape[-1] and len(shape) > 1 else room)
+            for axis in (op.indices[-1].axis for op in self._accesses):
+                self._choose(axis if axis and axis in shape else last, _TRANSPOSED_SIDE)
+        if last in self._parallel and any(map(self._is_long, outer)):
+            self._choose(last, self._plan.width // 2)  # Columns are walked down, and each thread needs some.
+        known = math.prod(self._size(axis) or 1 for axis in outer)
+        self._choose(last, max(elements // known // (2 if outer else 1), 1))
+        # Along a row that an inner loop walks, memory is read fastest a few rows at a time.
+        is_walked = last not in self._parallel and constant_of(last.size) is None
+        for axis in reversed(outer):
+            known = math.prod(self._size(other) or 1 for other in outer)
+            self._choose(axis, max(elements // known // max(self._size(last) or 1, _LONG_AXIS * is_walked), 1))
+
+    def _is_long(self, axis: p.Axis) -> bool:
+        return axis not in self._parallel and (constant_of(axis.size) or _LONG_AXIS) > _TRANSPOSED_SIDE
 
     def _is_transposed(self, shape: p.Shape) -> bool:
         """Whether the arrays that have all these axes disagree about which is dense."""
-        accesses = [op for op in walk(self._program.body) if isinstance(op, p.Load | p.Store)]
-        whole = [op for op in accesses if len(shape) > 1 and {index.axis for index in op.indices} >= set(shape)]
+        whole = [op for op in self._accesses if len(shape) > 1 and {index.axis for index in op.indices} >= set(shape)]
         return len({op.indices[-1].axis for op in whole}) > 1
 
+    def _blocks(self, axis: p.Axis) -> list[int]:
+        """The block sizes that decide its size, if nothing else has a part in that."""
+        names = axis.size.free
+        return sorted(self._numbers[name] for name in names) if names <= self._numbers.keys() else []
+
     def _size(self, axis: p.Axis) -> int | None:
-        numbers = [self._numbers[name] for name in axis.size.free if name in self._numbers]
-        if numbers:
-            return self._chosen.get(min(numbers))
+        if numbers := self._blocks(axis):
+            return self._chosen.get(numbers[0])
         return axis.piece or constant_of(axis.size) or _LONG_AXIS
 
     def _choose(self, axis: p.Axis, size: int) -> None:
-        for name in sorted(axis.size.free & self._numbers.keys()):
-            self._set(self._numbers[name], size)
+        for number in self._blocks(axis):
+            self._set(number, size)
 
     def _set(self, number: int, size: int) -> None:
         limits = self._program.block_sizes[number]

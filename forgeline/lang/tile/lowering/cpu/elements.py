@@ -86,9 +86,14 @@ class Elements:
     def value(self, value: p.Value) -> Expr:
         if value.name not in self._known:
             op = self.tiles.fused.get(value.name)
-            found = self.computed(op) if op else self.tiles.stored[value.name].load(self.at(value.shape))
-            self._known[value.name] = found
+            self._known[value.name] = self.computed(op) if op else self.stored(value)
         return self._known[value.name]
+
+    def stored(self, value: p.Value) -> Expr:
+        tile = self.tiles.stored[value.name]
+        whole = tile.load(self.at(value.shape))
+        is_padded = whole.type.lanes == 1 or self.positions[value.shape[tile.inner].name].op is Op.RAMP
+        return whole if is_padded else self._load(tile.name, value, whole.args[0], self.exists)
 
     def computed(self, op: p.Map | p.Load | p.Take) -> Expr:
         if isinstance(op, p.Map):

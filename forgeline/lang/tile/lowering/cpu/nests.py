@@ -11,13 +11,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from forgeline.ir.expr import ONE, ZERO, Expr, all_of, const, constant_of, eq, lt, ramp, select, var
+from forgeline.ir.expr import FALSE, ONE, ZERO, Expr, all_of, const, constant_of, eq, lt, ramp, select, var
 from forgeline.ir.stmt import Block, For, Let, Stmt
 from forgeline.ir.types import FLOAT32
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cpu.elements import Elements, Lanes, Sources, Tiles
 from forgeline.lang.tile.lowering.cpu.fusion import cost
-from forgeline.lang.tile.lowering.cpu.sinks import Sink
+from forgeline.lang.tile.lowering.cpu.sinks import Sink, Write
+from forgeline.lang.tile.lowering.cpu.streaming import is_streamed, unaligned_count
 
 _COSTS_THAT_HALVE_THE_WIDTH = (12, 48)
 
@@ -38,7 +39,8 @@ def sources_of(tiles: Tiles, sinks: Sequence[Sink]) -> Sources:
     return tiles.sources(expr for sink in sinks for expr in sink.reads)
 
 
-def nest(tiles: Tiles, sinks: Sequence[Sink]) -> Block:
+def nest(tiles: Tiles, sinks: Sequence[Sink], inner: p.Axis | None = None) -> Block:
+    """Vectors run along `inner`, or else along the axis that suits best."""
     shape = sinks[0].shape
     if not shape:
         at = Elements(tiles, {})
@@ -46,14 +48,31 @@ def nest(tiles: Tiles, sinks: Sequence[Sink]) -> Block:
             sink.step(at)  # type: ignore[arg-type]
         return tuple(at.statements)
     sources = sources_of(tiles, sinks)
-    inner = vector_axis(tiles, shape, sources, sinks)
+    inner = inner or vector_axis(tiles, shape, sources, sinks)
     before = [stmt for sink in sinks for first in sink.prepare(tiles, inner) for stmt in nest(tiles, [first])]
     outer = {axis: var(tiles.workspace.fresh(axis.name)) for axis in shape if axis != inner}
     widths = _widths(tiles, inner, sources, sinks)
-    body = row(tiles, sinks, {axis.name: at for axis, at in outer.items()}, inner, Span.whole(inner), widths)
+    body = _whole_row(tiles, sinks, {axis.name: at for axis, at in outer.items()}, inner, widths)
     for axis, position in reversed(outer.items()):
         body = (For(position.data, ZERO, axis.length, body),)
     return (*before, *body, *(stmt for sink in sinks for stmt in sink.finish()))
+
+
+def _whole_row(
+    tiles: Tiles, sinks: Sequence[Sink], positions: dict[str, Expr], axis: p.Axis, widths: tuple[int, int]
+) -> Block:
+    write, *others = [sink for sink in sinks if sink.reads]
+    store = write.access if isinstance(write, Write) and not others else None
+    if not isinstance(store, p.Store) or (streams := is_streamed(tiles, store, axis)) is FALSE:
+        return row(tiles, sinks, positions, axis, Span.whole(axis), widths)
+    assert isinstance(write, Write)
+    first = Elements(tiles, positions | {axis.name: ZERO})
+    write.streams = first.named("streams", streams)
+    head = first.named("head", unaligned_count(first, store, widths[0], write.streams))
+    part = var(tiles.workspace.fresh("part"))
+    span = Span(part * head, select(eq(part, 0), head, axis.length - head), constant_of(axis.size))
+    parts = For(part.data, select(eq(head, 0), 1, 0), const(2), row(tiles, sinks, positions, axis, span, widths))
+    return (*first.statements, parts)
 
 
 def vector_axis(tiles: Tiles, shape: p.Shape, sources: Sources, sinks: Sequence[Sink] = ()) -> p.Axis:

@@ -1,55 +1,82 @@
 """Keep memory busy during a pass over a tile that is already in the cache.
 
 In a softmax the first pass waits for memory, the second computes, and the third waits again to write. So the second
-nest of a shape asks for what the next turn will load, and for the lines that this turn will store to.
+asks for what the next turn will load, and for the lines that this turn will store to. Where no pass computes much,
+the one that writes asks for the next loads, so that at least reading and writing overlap.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from forgeline.ir.expr import ONE, TRUE, Expr
+from forgeline.ir.expr import FALSE, ONE, TRUE, Expr, select
 from forgeline.ir.stmt import Block, Prefetch
 from forgeline.ir.types import Type
 from forgeline.ir.visit import substitute
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cpu.elements import Elements, Lanes, Tiles
+from forgeline.lang.tile.lowering.cpu.fusion import WORTH_STORING, cost
+from forgeline.lang.tile.lowering.cpu.nests import sources_of
+from forgeline.lang.tile.lowering.cpu.processor import LINE_BYTES
 from forgeline.lang.tile.lowering.cpu.sinks import Sink
+from forgeline.lang.tile.lowering.cpu.streaming import is_streamed
 from forgeline.lang.tile.lowering.cpu.vectors import offset_of
 
-_LINE_BYTES = 64
 _MOST_STREAMS = 4
 
-_Place = tuple[p.Array, tuple[p.Index, ...]]
+
+class _Place(NamedTuple):
+    array: p.Array
+    indices: tuple[p.Index, ...]
+    is_skipped: Expr = FALSE
 
 
-def lookahead(tiles: Tiles, loop: p.Loop, sinks: Sequence[Sink]) -> list[Sink]:
-    """For a nest in this loop's own body, a sink that prefetches, if there is anything to ask for."""
-    shape, own = set(sinks[0].shape), [sink.access for sink in sinks]
-    fastest = loop.ranges[loop.order[-1] if loop.order else -1].axis
-    advance = {fastest.begin.data: fastest.begin + fastest.size}
-    places: dict[_Place, None] = {}
-    for op in loop.body:
-        if not isinstance(op, p.Load | p.Store) or not _is_regular(tiles, op) or any(op is each for each in own):
-            continue
-        names = {name for index in op.indices for name in index.offset.free}
-        if {index.axis for index in op.indices} - {None} != shape:
-            continue
-        if isinstance(op, p.Store):
-            places[op.array, op.indices] = None
-        elif fastest.begin.data in names:
-            places[op.array, tuple(p.Index(substitute(i.offset, advance), i.axis) for i in op.indices)] = None
-    return [_Fetch(sinks[0].shape, list(places)[:_MOST_STREAMS])] if places else []
+class Lookahead:
+    """Chooses what each nest in the body of a loop asks for."""
+
+    def __init__(self, tiles: Tiles, loop: p.Loop) -> None:
+        self._tiles, self._loop = tiles, loop
+        self._passes: Counter[frozenset[p.Axis]] = Counter()
+        self._has_loaded: set[frozenset[p.Axis]] = set()
+
+    def sinks(self, nest: Sequence[Sink]) -> list[Sink]:
+        """For the next nest."""
+        shape, own = frozenset(nest[0].shape), [sink.access for sink in nest]
+        self._passes[shape] += 1
+        if not shape or self._passes[shape] == 1:
+            return []
+        accesses = [op for op in self._loop.body if isinstance(op, p.Load | p.Store) and self._covers(op, shape)]
+        stores = [op for op in accesses if isinstance(op, p.Store)]
+        is_writing = any(isinstance(access, p.Store) for access in own)
+        is_costly = cost(sources_of(self._tiles, nest).exprs) >= WORTH_STORING
+        places = []
+        if shape not in self._has_loaded and (is_costly or is_writing or not stores):
+            self._has_loaded.add(shape)
+            places += [place for op in accesses if isinstance(op, p.Load) and (place := self._in_next_turn(op))]
+        if self._passes[shape] == 2 and not is_writing:
+            places += [_Place(op.array, op.indices, is_streamed(self._tiles, op, op.shape[-1])) for op in stores]
+        return [_Fetch(nest[0].shape, places)] if places else []
+
+    def _covers(self, op: p.Load | p.Store, shape: frozenset[p.Axis]) -> bool:
+        return _is_regular(self._tiles, op) and {index.axis for index in op.indices} - {None} == shape
+
+    def _in_next_turn(self, load: p.Load) -> _Place | None:
+        fastest = self._loop.ranges[self._loop.order[-1] if self._loop.order else -1].axis
+        advance = {fastest.begin.data: fastest.begin + fastest.size}
+        indices = tuple(p.Index(substitute(index.offset, advance), index.axis) for index in load.indices)
+        return None if indices == load.indices else _Place(load.array, indices)
 
 
 def rows_ahead(tiles: Tiles, value: p.Value, axis: p.Axis, distance: int) -> Sink:
     """Ask for what a fused value loads some rows on. The processor does not foresee a step from page to page."""
     places = [
-        (op.array, tuple(p.Index(i.offset + distance, axis) if i.axis == axis else i for i in op.indices))
+        _Place(op.array, tuple(p.Index(i.offset + distance, axis) if i.axis == axis else i for i in op.indices))
         for op in tiles.sources([value.element]).loads
         if axis in (index.axis for index in op.indices) and _is_regular(tiles, op)
     ]
-    return _Fetch(value.shape, places[:_MOST_STREAMS])
+    return _Fetch(value.shape, places)
 
 
 def _is_regular(tiles: Tiles, op: p.Load | p.Store) -> bool:
@@ -58,16 +85,16 @@ def _is_regular(tiles: Tiles, op: p.Load | p.Store) -> bool:
 
 class _Fetch(Sink):
     def __init__(self, shape: p.Shape, places: list[_Place]) -> None:
-        self.shape, self.reads, self._places = shape, [], places
+        self.shape, self.reads, self._places = shape, [], list(dict.fromkeys(places))[:_MOST_STREAMS]
 
     def step(self, at: Lanes) -> None:
-        for array, indices in self._places if at.exists is None else ():
+        for array, indices, is_skipped in self._places if at.exists is None else ():
             if indices[-1].axis == at.axis:
                 first = Elements(at.tiles, at.positions | {at.axis.name: at.start})
                 strides = [*(dim.stride for dim in array.dims[:0:-1]), ONE]
                 offset = offset_of([first.of(index.expr) for index in indices], strides)
-                at.statements += line_prefetches(array.name, offset, at.lanes, array.type)
+                at.statements += line_prefetches(array.name, select(is_skipped, 0, offset), at.lanes, array.type)
 
 
 def line_prefetches(buffer: str, offset: Expr, count: int, type_: Type) -> Block:
-    return tuple(Prefetch(buffer, (offset + at,)) for at in range(0, count, _LINE_BYTES // type_.bytes))
+    return tuple(Prefetch(buffer, (offset + at,)) for at in range(0, count, LINE_BYTES // type_.bytes))

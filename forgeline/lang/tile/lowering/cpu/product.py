@@ -16,18 +16,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from forgeline.ir.expr import ZERO, Expr, all_of, cast, const, constant_of, eq, minimum, ramp, select, var
+from forgeline.ir.expr import ZERO, Expr, Op, all_of, cast, const, constant_of, eq, le, minimum, ramp, select, var
 from forgeline.ir.stmt import Block, For, If, Let, TileProduct
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cpu.elements import Lanes, Tiles
 from forgeline.lang.tile.lowering.cpu.nests import Span, nest, row, vector_axis
 from forgeline.lang.tile.lowering.cpu.prefetch import line_prefetches, rows_ahead
 from forgeline.lang.tile.lowering.cpu.processor import Processor
-from forgeline.lang.tile.lowering.cpu.sinks import Copy, Sink
+from forgeline.lang.tile.lowering.cpu.sinks import Copy, Sink, Total
 from forgeline.lang.tile.lowering.cpu.vectors import transposed
 from forgeline.lang.tile.lowering.cpu.workspace import Temporary, rounded_up
 
 _MOST_DEPTH_BYTES = 2048
+_MOST_THIN_ROWS = 2
 _ROWS_AHEAD = 4
 _PIPELINED_PRODUCTS = 8  # With fewer totals than this, each waits for its last sum.
 
@@ -108,17 +109,41 @@ class _Product:
         return (For(piece.data, ZERO, _steps(axis.length, size), lets + body),)
 
     def statements(self) -> Block:
-        dot, tiles = self._dot, self._tiles
+        dot, height = self._dot, constant_of(self._m.size)
+        if dot.addend is None:
+            start = nest(self._tiles, [Copy(const(0, self._type), dot.result.shape, self._result)])
+        elif self._tiles.stored.get(dot.addend.name) != self._result:
+            start = nest(self._tiles, [Copy(dot.addend.element, dot.result.shape, self._result)])
+        else:
+            start = ()
+        if height is not None and height <= _MOST_THIN_ROWS:
+            return start + self._thin()
         is_fresh = dot.addend is None and self._depth.begin is ZERO
-        before: Block = ()
-        if not is_fresh and (dot.addend is None or tiles.stored.get(dot.addend.name) != self._result):
-            first = dot.addend.element if dot.addend else const(0, self._type)
-            before = nest(tiles, [Copy(first, dot.result.shape, self._result)])
-        body = self._over_pieces(dot.axis, self._depth, self._pack_right() + self._strips(is_fresh))
+        thin, blocked = (start if is_fresh else ()) + self._thin(), self._blocked(is_fresh)
+        return (*(() if is_fresh else start), If(le(self._m.length, _MOST_THIN_ROWS), thin, blocked))
+
+    def _thin(self) -> Block:
+        """With so few rows, packing the right operand would cost more than using it."""
+        dot, tiles = self._dot, self._tiles
+        terms = p.Value(tiles.workspace.fresh("terms"), self._type, (*dot.result.shape[:-1], dot.axis, self._n))
+        tiles.uses.values[terms.name] = terms
+        tiles.fused[terms.name] = p.Map(terms, cast(self._type, dot.left.element) * cast(self._type, dot.right.element))
+
+        def along(axis: p.Axis, other: p.Axis) -> Block:
+            total = Total(p.Reduce(dot.result, terms, Op.ADD, (dot.axis,)), self._result)
+            return nest(tiles, [total, rows_ahead(tiles, dot.right, other, _ROWS_AHEAD)], axis)
+
+        return self._by_layout(lambda: along(self._n, dot.axis), lambda: along(dot.axis, self._n))
+
+    def _blocked(self, is_fresh: bool) -> Block:
+        dot = self._dot
+        body = self._over_pieces(
+            dot.axis, self._depth, self._by_layout(self._pack_across, self._pack_down) + self._strips(is_fresh)
+        )
         body = self._over_pieces(self._n, self._columns, body)
         for axis, position in reversed(self._batch.items()):
             body = (For(position.data, ZERO, axis.length, body),)
-        return before + body
+        return body
 
     def _strips(self, is_fresh: bool) -> Block:
         (rows, columns), strip, panel = self._block, self._counter("strip"), self._counter("panel")
@@ -154,12 +179,12 @@ class _Product:
         )
         return (For(number.data, ZERO, const(rows), body),)
 
-    def _pack_right(self) -> Block:
-        """Along whichever axis the operand is dense. For an argument, its strides say that only at run time."""
+    def _by_layout(self, across: Callable[[], Block], down: Callable[[], Block]) -> Block:
+        """Go along whichever axis the right operand is dense on. For an argument, that is known only at run time."""
         right = self._dot.right
         sources = self._tiles.sources([right.element])
         is_across = vector_axis(self._tiles, (self._dot.axis, self._n), sources) == self._n
-        usual, other = (self._pack_across, self._pack_down)[:: 1 if is_across else -1]
+        usual, other = (across, down) if is_across else (down, across)
         unusual = self._dot.axis if is_across else self._n
         strides = [
             dim.stride

@@ -3,8 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from forgeline.ir.expr import ZERO, Expr, Op, binary, broadcast, const, eq, load, maximum, ramp, select, shuffle, var
+from forgeline.ir.expr import (
+    FALSE,
+    ZERO,
+    Expr,
+    Op,
+    binary,
+    broadcast,
+    const,
+    eq,
+    load,
+    maximum,
+    ramp,
+    select,
+    shuffle,
+    var,
+)
 from forgeline.ir.stmt import Allocate, Assert, Atomic, Block, If, Let, Store
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cpu.elements import Elements, Lanes, Tiles
@@ -80,6 +96,8 @@ def _written(at: Lanes, tile: Temporary, shape: p.Shape, element: Expr, keeps_re
 
 
 class Write(Sink):
+    streams = FALSE  # Whether whole vectors go past the caches.
+
     def __init__(self, op: p.Store) -> None:
         self._op, self.shape, self.reads, self.access = op, op.shape, own_exprs(op), op
         self.most_lanes = None if op.combine is None else 1
@@ -89,7 +107,11 @@ class Write(Sink):
         offset, mask = broadcast(at.offset(op.array, op.indices), at.lanes), at.mask(op.mask)
         element = at.vector(op.value.element)
         if op.combine is None:
-            at.statements.append(Store(op.array.name, (offset,), element, mask))
+            store = Store(op.array.name, (offset,), at.named("element", element), mask)
+            is_plain = mask is not None or self.streams is FALSE
+            at.statements.append(
+                store if is_plain else If(self.streams, (replace(store, is_streaming=True),), (store,))
+            )
             return
         old = var(at.tiles.workspace.fresh("old"), element.type)
         at.statements += _guarded(
@@ -123,16 +145,19 @@ def _assigned(register: Allocate, value: Expr) -> Store:
 class Total(Sink):
     """Along the vectors' axis each lane has a running total in a register. Along others the result is updated."""
 
-    def __init__(self, op: p.Reduce) -> None:
+    def __init__(self, op: p.Reduce, onto: Temporary | None = None) -> None:
+        """`onto` holds what the totals start from, and is their place."""
+        self._onto = onto
+        self.into = onto and (op.result.shape, onto)
         self._op, self.shape, self.reads, self.totals = op, op.source.shape, own_exprs(op), op.result
         self._identity = const(p.identity(op.op, op.result.type), op.result.type)
         self._running: Allocate | None = None
 
     def prepare(self, tiles: Tiles, axis: p.Axis) -> Sequence[Sink]:
         result = self._op.result
-        self._tile = tiles.stored[result.name] = tiles.workspace.tile(result, axis)
-        self._is_one_row = self._op.axes == (axis,)
-        return () if self._is_one_row else (Copy(self._identity, result.shape, self._tile),)
+        self._tile = tiles.stored[result.name] = self._onto or tiles.workspace.tile(result, axis)
+        self._is_one_row = self._op.axes == (axis,) and not self._onto
+        return () if self._is_one_row or self._onto else (Copy(self._identity, result.shape, self._tile),)
 
     def start_loop(self, at: Lanes) -> Block:
         if at.axis not in self._op.axes:
@@ -146,7 +171,7 @@ class Total(Sink):
         op, shape = self._op.op, self._op.result.shape
         element = at.vector(self._op.source.element)
         if self._running is None:
-            at.statements.append(_written(at, self._tile, shape, binary(op, self._tile.load(at.at(shape)), element)))
+            at.statements.append(_written(at, self._tile, shape, binary(op, at.stored(self._op.result), element)))
             return
         element = element if at.exists is None else select(at.exists, element, self._identity)
         at.statements.append(_assigned(self._running, binary(op, _whole(self._running), element)))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from forgeline.ir import stmt as s
 from forgeline.ir.expr import Expr
 from forgeline.lang.tile import program as p
@@ -11,7 +9,7 @@ from forgeline.lang.tile.lowering.cpu import sinks
 from forgeline.lang.tile.lowering.cpu.elements import Elements, Tiles
 from forgeline.lang.tile.lowering.cpu.fusion import fused_values
 from forgeline.lang.tile.lowering.cpu.nests import nest, sources_of
-from forgeline.lang.tile.lowering.cpu.prefetch import lookahead
+from forgeline.lang.tile.lowering.cpu.prefetch import Lookahead
 from forgeline.lang.tile.lowering.cpu.product import multiply, result_tile
 from forgeline.lang.tile.lowering.cpu.sinks import Copy, Sink
 from forgeline.lang.tile.lowering.cpu.workspace import Temporary
@@ -26,8 +24,8 @@ def lower_turn(loop: p.Loop, tiles: Tiles) -> s.Block:
 class _Body:
     def __init__(self, tiles: Tiles, fused: set[str], loop: p.Loop | None) -> None:
         """`loop` is the one whose body this is, unless it is a branch."""
-        self._tiles, self._fused, self._owner = tiles, fused, loop
-        self._passes: Counter[frozenset[p.Axis]] = Counter()
+        self._tiles, self._fused = tiles, fused
+        self._lookahead = loop and Lookahead(tiles, loop)
         self._statements: list[s.Stmt] = []
         self._waiting: list[Sink] = []  # For others that can share their nest.
 
@@ -41,12 +39,9 @@ class _Body:
         return _Body(self._tiles, self._fused, loop).lowered(body)
 
     def _flush(self) -> None:
-        if not self._waiting:
-            return
-        self._passes[shape := frozenset(self._waiting[0].shape)] += 1
-        if self._passes[shape] == 2 and self._owner and shape:
-            self._waiting += lookahead(self._tiles, self._owner, self._waiting)
-        self._statements += nest(self._tiles, self._waiting)
+        if self._waiting:
+            hints = self._lookahead.sinks(self._waiting) if self._lookahead else []
+            self._statements += nest(self._tiles, self._waiting + hints)
         self._waiting = []
 
     def _operation(self, op: p.Operation) -> None:
@@ -155,7 +150,7 @@ class _Body:
 
         def is_read(carry: p.Carry) -> bool:
             others: list[Expr] = [update.element for other, update in waiting.items() if other is not carry]
-            return bool(carry.value.shape) and carry.value in tiles.sources(others).stored
+            return any(each.shape and tiles.stored[each.name] == places[carry] for each in tiles.sources(others).stored)
 
         while waiting:
             carry = next((each for each in waiting if not is_read(each)), next(iter(waiting)))
@@ -171,10 +166,28 @@ class _Body:
         return statements + last
 
     def _branch(self, branch: p.If) -> s.Block:
-        places = {merge: self._tiles.workspace.tile(merge.result) for merge in branch.merges}
+        places = {merge: self._merged_tile(branch, merge) for merge in branch.merges}
         then = self._inner(branch.then)
-        then += tuple(stmt for merge, tile in places.items() for stmt in self._copy(merge.then, tile))
+        then += tuple(stmt for merge, tile in places.items() for stmt in self._merge(merge.then, tile))
         otherwise = self._inner(branch.otherwise)
-        otherwise += tuple(stmt for merge, tile in places.items() for stmt in self._copy(merge.otherwise, tile))
+        otherwise += tuple(stmt for merge, tile in places.items() for stmt in self._merge(merge.otherwise, tile))
         after = [stmt for merge, tile in places.items() for stmt in self._found_in(merge.result, tile)]
         return (s.If(branch.condition, then, otherwise), *after)
+
+    def _merge(self, value: p.Value, tile: Temporary) -> s.Block:
+        """The tile may be a carried one, whose other elements must last."""
+        return () if self._tiles.stored.get(value.name) == tile else self._copy(value, tile, keeps_rest=True)
+
+    def _merged_tile(self, branch: p.If, merge: p.Merge) -> Temporary:
+        """A tile that one branch leaves as it is, and that nothing else needs, is changed in its place by the other."""
+        tiles, uses = self._tiles, self._tiles.uses
+        end = uses.definitions[merge.result.name]
+        others = {value.name for each in branch.merges if each is not merge for value in (each.then, each.otherwise)}
+        for value in (merge.otherwise, merge.then) if merge.result.shape else ():
+            tile = tiles.stored.get(value.name)
+            is_own = list(tiles.stored.values()).count(tile) == 1 and value.shape == merge.result.shape
+            if tile and is_own and len(uses.definitions[value.name].loops) == len(end.loops):
+                is_last = all(each.time <= end.time for each in uses.evaluations(value, self._fused))
+                if is_last and others.isdisjoint(uses.followers(value, self._fused)):
+                    return tile
+        return tiles.workspace.tile(merge.result)

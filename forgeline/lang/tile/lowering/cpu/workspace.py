@@ -12,12 +12,13 @@ from forgeline.ir.expr import eq as equal
 from forgeline.ir.stmt import Allocate, Block, Memory, Store
 from forgeline.ir.types import INT32, INT64, Type
 from forgeline.lang.tile import program as p
+from forgeline.lang.tile.lowering.cpu.processor import LINE_BYTES
 from forgeline.lang.tile.lowering.cpu.vectors import offset_of
 from forgeline.lang.tile.lowering.host import element_count
 
 MOST_BYTES = 64 << 20
+LONG_ROW = 256  # In a row of this many elements, a vector may be read from any of them.
 _STACK_BYTES = 16 << 10
-_LINE_BYTES = 64
 _ALIASING_BYTES = 1024  # Rows that are a multiple of this apart compete for a few sets of the cache.
 
 
@@ -83,13 +84,16 @@ class Workspace:
         for at in sorted(range(len(padded)), key=lambda at: (at != inner, -at)):
             strides[at], stride = stride, _product(stride, padded[at])
         count = constant_of(stride)
-        memory = Memory.HEAP if count is None else self._place(count * type_.bytes)
-        size = element_count(padded) if count is None else const(count, INT64)
+        if count is None:
+            memory, size = Memory.HEAP, element_count(padded) + self._widest
+        else:
+            count += self._widest * (count >= LONG_ROW)
+            memory, size = self._place(count * type_.bytes), const(count, INT64)
         self._allocations.append(Allocate(name := self.fresh(name), type_, size, memory=memory, site=self._site))
         return Temporary(name, type_, tuple(strides), inner)
 
     def _pitch(self, size: Expr, type_: Type) -> Expr:
-        known, line = constant_of(size), max(_LINE_BYTES // type_.bytes, self._widest)
+        known, line = constant_of(size), max(LINE_BYTES // type_.bytes, self._widest)
         if known is None:
             size = rounded_up(size, self._widest)
             return select(equal(size % (_ALIASING_BYTES // type_.bytes), 0), size + line, size)
