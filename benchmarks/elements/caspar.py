@@ -20,7 +20,8 @@ def _entry(kernel: Any) -> str:
     types = [type_.removesuffix(" const") for type_ in types]
     arguments = ", ".join(f"({type_})words[{at}]" for at, type_ in enumerate([*types, "size_t"]))
     function = kernel.name.title().replace("_", "")
-    return f'extern "C" void run_{kernel.name}(const long long *words) {{ using namespace caspar; {function}({arguments}); }}\n'
+    body = f"using namespace caspar; {function}({arguments});"
+    return f'extern "C" void run_{kernel.name}(const long long *words) {{ {body} }}\n'
 
 
 def build(library: Path, arch: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from forgeline.contract.errors import suggestion
 from forgeline.ir.types import FLOAT32, FLOAT64, Type
 from forgeline.lang.element.model import Action, Place
-from forgeline.lang.sites import fail, user_site
+from forgeline.lang.sites import fail
 
 __all__ = [
     "AddBlockSum",
@@ -50,8 +50,9 @@ class Accessor:
     is_pair: ClassVar[bool] = False
     has_default: ClassVar[bool] = False
 
-    def __init__(self, **options: Any) -> None:
-        self.site = user_site()
+    def __init__(self, *unnamed: object, **options: Any) -> None:
+        if unnamed:
+            fail(f"{type(self).__name__} takes its options by name: {', '.join(self.option_names())}")
         self._options = options
         for key in options:
             if key not in self.option_names():

@@ -104,8 +104,13 @@ class Affine(Reach):
         self._low, self._high = (self.code.let(cast(INT32, clamp(each, 0, limit)), "inside") for each in (low, high))
 
     def _rows(self, chunk: Chunk, vector: Vector, turn: Callable[[int], Expr], *, is_dense: bool = False) -> Rows:
-        step, start = self.access.step, self.access.start
-        return Rows(lambda lane: self.array.row(chunk, turn(lane) * step + start), vector.lanes, chunk.width, is_dense)
+        return Rows(lambda lane: self.array.row(chunk, self._position(turn(lane))), vector.lanes, chunk.width, is_dense)
+
+    def _position(self, number: Expr) -> Expr:
+        """With a default, the product may overflow though the sum does not. Only unsigned numbers may wrap."""
+        type_ = UINT32 if self.access.default else INT32
+        number, step, start = (cast(type_, index(each)) for each in (number, self.access.step, self.access.start))
+        return cast(INT32, number * step + start)
 
     def rows(self, chunk: Chunk, vector: Vector) -> Rows:
         return self._rows(chunk, vector, vector.first.__add__, is_dense=self.access.step == 1)
