@@ -136,10 +136,8 @@ class _Product:
         return self._by_layout(lambda: along(self._n, dot.axis), lambda: along(dot.axis, self._n))
 
     def _blocked(self, is_fresh: bool) -> Block:
-        dot = self._dot
-        body = self._over_pieces(
-            dot.axis, self._depth, self._by_layout(self._pack_across, self._pack_down) + self._strips(is_fresh)
-        )
+        packing = self._by_layout(self._pack_across, self._pack_down)
+        body = self._over_pieces(self._dot.axis, self._depth, packing + self._strips(is_fresh))
         body = self._over_pieces(self._n, self._columns, body)
         for axis, position in reversed(self._batch.items()):
             body = (For(position.data, ZERO, axis.length, body),)
