@@ -73,6 +73,8 @@ INSTRUCTIONS: dict[str, Form] = {
     "resize_registers": Form("", ("count", "is_more"), is_collective=True),
     # bar.warp.sync
     "meet_warp": Form("", is_collective=True),
+    # bar.arrive: counts towards a partial barrier, and goes on.
+    "pass_barrier": Form("ii"),
 }
 
 

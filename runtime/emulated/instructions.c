@@ -23,7 +23,8 @@ typedef enum {
     COMMIT_PRODUCTS,
     AWAIT_PRODUCTS,
     RESIZE_REGISTERS,
-    MEET_WARP
+    MEET_WARP,
+    PASS_BARRIER
 } instruction_t;
 
 static struct {
@@ -68,7 +69,7 @@ static void run_with_warp(gpu_thread_t *warp) {
     }
 }
 
-static void partial_barrier(gpu_thread_t *thread, uint64_t id, uint64_t count) {
+static void partial_barrier(gpu_thread_t *thread, uint64_t id, uint64_t count, int waits) {
     if (!id || id >= COUNT_OF(partial_barriers) || count % CU_WARP_THREADS) {
         fail_block("a partial barrier has a bad number, or is not for whole warps");
         return;
@@ -79,7 +80,7 @@ static void partial_barrier(gpu_thread_t *thread, uint64_t id, uint64_t count) {
         partial_barriers[id].openings++;
     }
     do park(thread, IS_WAITING);
-    while (partial_barriers[id].openings == openings);
+    while (waits && partial_barriers[id].openings == openings);
 }
 
 static int32_t signal_at(uint64_t address) {
@@ -95,7 +96,8 @@ void fl_rt_emulated_instruction(const fl_rt_thread_t *self, int32_t number, cons
     case COPY: start_small_copy(id, words[0], words[1], words[2]); break;
     case COMMIT_COPIES: copies.threads[id].copy_groups++; break;
     case AWAIT_COPIES: await_small_copies(id, (int32_t)words[0]); break;
-    case PARTIAL_BARRIER: partial_barrier(thread, words[0], words[1]); break;
+    case PARTIAL_BARRIER:
+    case PASS_BARRIER: partial_barrier(thread, words[0], words[1], number == PARTIAL_BARRIER); break;
     case INIT_SIGNAL: {
         const signal_t signal = {0, (uint16_t)words[0], words[0] & 0x7fff, 0};
         memcpy(machine.shared + signal_at(words[1]), &signal, sizeof signal);

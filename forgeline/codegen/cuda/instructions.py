@@ -183,6 +183,7 @@ _TEXTS = {
     "commit_copies": "cp.async.commit_group;",
     "await_copies": "cp.async.wait_group #;",
     "partial_barrier": "bar.sync $0, $1;",
+    "pass_barrier": "bar.arrive $0, $1;",
     "init_signal": "mbarrier.init.shared::cta.b64 [$0], #;",
     "arrive": "mbarrier.arrive.shared::cta.b64 _, [$0];",
     "arrive_expecting": "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;",

@@ -118,6 +118,8 @@ class Hardware:
             yield from self._meet((stmt.name, thread // WARP_SIZE), WARP_SIZE, thread, ())
         elif stmt.name == "partial_barrier":
             yield from self._meet(operands[0], operands[1], thread, ())
+        elif stmt.name == "pass_barrier":
+            yield next(self._meet(operands[0], operands[1], thread, ()))
         elif stmt.name == "await_phase":
             yield from _until(lambda: self._signal(operands[0]).parity != operands[1])
         else:

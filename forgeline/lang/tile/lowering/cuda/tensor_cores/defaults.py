@@ -28,7 +28,7 @@ _CHAINED = (_Shape(128, 128, 64, 8), _Shape(128, 64, 64, 8), _Shape(64, 128, 64,
 _STEP = 16
 _SUM_REGISTERS = 160  # For the results of all products, in each thread.
 _UNKNOWN_SIZE = 128  # The room that a `:` axis gets.
-_BAND = 8  # Tiles of rows that share their columns in the L2 cache.
+_BAND = 16  # Tiles of rows that share their columns in the L2 cache.
 _STREAMING = (2048, 256)  # For the loops that have no product.
 
 

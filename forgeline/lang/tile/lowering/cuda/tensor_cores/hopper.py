@@ -12,11 +12,7 @@ The fetching side is the program without its tiles. It runs ahead as far as the 
 
 from __future__ import annotations
 
-import dataclasses
-from collections import Counter
-
 from forgeline.ir import stmt as s
-from forgeline.ir.expr import ZERO, Expr, lt
 from forgeline.ir.instructions import MOST_BOX_RANK
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile import visit
@@ -25,7 +21,7 @@ from forgeline.lang.tile.lowering.cuda.alignment import Access, Alignment
 from forgeline.lang.tile.lowering.cuda.layout import Layout
 from forgeline.lang.tile.lowering.cuda.tensor_cores import box_stores, copies
 from forgeline.lang.tile.lowering.cuda.tensor_cores.boxes import Boxes
-from forgeline.lang.tile.lowering.cuda.tensor_cores.multiply import Operand, accumulators, multiply_in_groups, run
+from forgeline.lang.tile.lowering.cuda.tensor_cores.multiply import Operand, awaiting, group_products, run
 from forgeline.lang.tile.lowering.cuda.tensor_cores.plan import (
     Fetch,
     Plan,
@@ -56,7 +52,6 @@ class HopperWriter(ProductWriter):
         self._stores_boxes = stores_boxes
         self.turn_body: list[s.Stmt] = []
         self._operations = list(visit.walk(variant.loop.body))
-        self._in_flight: dict[str, str] = {}  # The products of this loop that go on into its next turn, and their sums.
         super().__init__(variant, plan)
         thread = self.thread
         self.rings = {name: Ring(thread, plan.fetches[name], count, plan.scalars) for name, count in stages.items()}
@@ -130,7 +125,7 @@ class HopperWriter(ProductWriter):
         ring = self.rings.get(fetch.load.result.name)
         if ring is None:
             super().release(fetch)
-        elif not self._in_flight:
+        else:
             self.thread.add(ring.give_back())
 
     def publish(self) -> None:
@@ -142,9 +137,6 @@ class HopperWriter(ProductWriter):
             layout, buffer = self.assignment.of_store(operation), self._outgoing[operation.array.type]
             values = self.tiles.get(operation.value, layout)
             box_stores.store_boxes(self.thread, buffer, operation, self.stored[id(operation)], layout, values)
-        elif isinstance(operation, p.Dot) and operation.result.name in self._in_flight:
-            product, sums = self.plan.products[operation.result.name], self._in_flight[operation.result.name]
-            multiply_in_groups(self.thread, product, *self.operands(product), sums, adds=True)
         else:
             super().operation(operation)
 
@@ -152,61 +144,5 @@ class HopperWriter(ProductWriter):
         if not product.is_group:
             super().multiply(product, left, right, sums)
             return
-        multiply_in_groups(self.thread, product, left, right, sums, adds=product.dot.addend is not None)
-        self.thread.add(run("commit_products"))
-        self._await(product, sums)
-
-    def _await(self, product: Product, sums: str) -> None:
-        self.thread.add(run("await_products", *accumulators(product, sums), options=[product.width // 2, 0]))
-
-    def _only_accumulated(self, loop: p.Loop) -> dict[str, str]:
-        """The products of a loop, with their sums, if it does nothing with any but add to them in each turn."""
-        operations = list(visit.walk(loop.body))
-        dots = [each for each in operations if isinstance(each, p.Dot)]
-        reads = Counter(name for each in (loop, *operations) for expr in visit.own_exprs(each) for name in expr.free)
-        carries = {(each.value, each.update): each for each in loop.carries}
-        own = [fetch.load.result.name for fetch in self.fetches_in(loop.body)]
-        if not all(name in self.rings and self.rings[name].stages > 1 for name in own):
-            return {}
-        found = {}
-        for dot in dots:
-            product, carry = (
-                self.plan.products.get(dot.result.name),
-                dot.addend and carries.get((dot.addend, dot.result)),
-            )
-            if not (product and product.is_group and carry and any(dot is each for each in loop.body)):
-                return {}
-            is_private = reads[carry.value.name] == reads[carry.update.name] == 1
-            is_in_place = self.assignment.homes[carry.value.name] == product.layout
-            is_masked = any(span.axis in carry.value.shape for span in loop.ranges)
-            if (
-                not is_private
-                or not is_in_place
-                or is_masked
-                or {dot.left.name, dot.right.name} - set(self.plan.fetches)
-            ):
-                return {}
-            found[dot.result.name] = self.carried[carry.value.name]
-        return found
-
-    def innermost(self, loop: p.Loop, span: p.Range) -> None:
-        if self._in_flight:
-            super().innermost(loop, span)
-            return
-        self._in_flight = in_flight = self._only_accumulated(loop)
-        others = tuple(carry for carry in loop.carries if carry.update.name not in in_flight)
-        super().innermost(dataclasses.replace(loop, carries=others), span)
-        self._in_flight = {}
-        for name, sums in in_flight.items():
-            self._await(self.plan.products[name], sums)
-        if in_flight:
-            self.thread.when(lt(span.begin, span.end), [ring.give_back() for ring in self._rings_in(loop)])
-
-    def _rings_in(self, loop: p.Loop) -> list[Ring]:
-        return [self.rings[fetch.load.result.name] for fetch in self.fetches_in(loop.body)]
-
-    def step(self, loop: p.Loop, span: p.Range, number: Expr, count: Expr) -> None:
-        super().step(loop, span, number, count)
-        if any(isinstance(each, p.Dot) and each.result.name in self._in_flight for each in loop.body):
-            self.thread.add(run("commit_products"), run("await_products", options=[0, 1]))
-            self.thread.when(lt(ZERO, number), [ring.give_back(age=1) for ring in self._rings_in(loop)])
+        issued = group_products(self.thread, product, left, right, sums)
+        self.thread.add(*issued, run("commit_products"), awaiting(product, sums))

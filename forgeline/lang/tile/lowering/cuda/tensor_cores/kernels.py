@@ -21,6 +21,7 @@ from forgeline.lang.tile.lowering.cuda.tensor_cores.ampere import AmpereWriter
 from forgeline.lang.tile.lowering.cuda.tensor_cores.box_stores import finish_stores
 from forgeline.lang.tile.lowering.cuda.tensor_cores.hopper import HopperWriter, boxed_fetches
 from forgeline.lang.tile.lowering.cuda.tensor_cores.multiply import WARP_START, run
+from forgeline.lang.tile.lowering.cuda.tensor_cores.overlap import OverlappingWriter
 from forgeline.lang.tile.lowering.cuda.tensor_cores.plan import Plan, suits_tensor_cores
 from forgeline.lang.tile.lowering.cuda.tensor_cores.writer import ProductWriter
 from forgeline.lang.tile.lowering.cuda.thread import THREAD
@@ -128,7 +129,7 @@ def _hopper_writer(variant: Variant, plan: Plan, stages: int, *, stores_boxes: b
     repeated = _in_loops(variant)
     names = [fetch.load.result.name for fetch in boxed_fetches(plan)]
     counts = {name: stages if name in repeated or repeated.isdisjoint(names) else 1 for name in names}
-    writer = HopperWriter(variant, plan, counts, stores_boxes=stores_boxes)
+    writer = OverlappingWriter(variant, plan, counts, stores_boxes=stores_boxes)
     if writer.thread.shared_memory()[1] <= shared_bytes_on(HOPPER):
         with writer.thread.nested(is_loop=True) as writer.turn_body:
             write_turn(writer)

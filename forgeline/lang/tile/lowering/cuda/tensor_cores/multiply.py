@@ -99,16 +99,20 @@ def _described(product: Product, placed: Placed) -> tuple[Placed, list[int]]:
     return placed._replace(start=plus(placed.start, own)), [tile.swizzle, 8 * tile.swizzle, panel_bytes, is_transposed]
 
 
-def accumulators(product: Product, sums: str) -> list[Expr]:
+def _accumulators(product: Product, sums: str) -> list[Expr]:
     """Each is what one instruction adds to."""
     return [address(sums, const(first)) for first in range(0, product.layout.size, product.width // 2)]
 
 
-def multiply_in_groups(
-    thread: Thread, product: Product, left: Operand, right: Placed, sums: str, *, adds: bool
-) -> None:
-    """Start the product. It must be committed and awaited, and until then `sums` may not be touched."""
-    count, parts = product.width // 2, accumulators(product, sums)
+def awaiting(product: Product, sums: str) -> Instruction:
+    """Waits for all that were committed."""
+    return run("await_products", *_accumulators(product, sums), options=[product.width // 2, 0])
+
+
+def group_products(thread: Thread, product: Product, left: Operand, right: Placed, sums: str) -> list[Instruction]:
+    """What starts the product. `sums` holds the addend if there is one, and is then out of bounds until awaited."""
+    adds = const(product.dot.addend is not None)
+    count, parts = product.width // 2, _accumulators(product, sums)
     outer = product.layout.registers[count.bit_length() - 1 :]
     right, options = _described(product, right)
     if isinstance(left, Placed):
@@ -124,6 +128,4 @@ def multiply_in_groups(
                 matrices[part].append(left.at(_sum_at(left.tile.steps, corner)))
             else:
                 matrices[part] += thread.lets(_words_at(left, corner))
-    thread.add(
-        run("begin_products"), *(run(name, part, const(adds), *matrices[part], options=options) for part in parts)
-    )
+    return [run("begin_products"), *(run(name, part, adds, *matrices[part], options=options) for part in parts)]

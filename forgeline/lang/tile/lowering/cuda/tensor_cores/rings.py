@@ -36,9 +36,9 @@ class Ring:
 
     def reserve_signals(self, thread: Thread) -> s.Block:
         """Once all tiles are placed, so that no padding comes between them. Returns what one thread must run first."""
-        self._signals = thread.reserve(UINT64, 2 * self.stages).name
-        full = [run("init_signal", self._full(const(stage)), options=[1]) for stage in range(self.stages)]
-        return (*full, *(run("init_signal", self._empty(const(n)), options=[self._warps]) for n in range(self.stages)))
+        arrivals = [1] * self.stages + [self._warps] * self.stages + [1]  # The last is for `hurry`.
+        self._signals = thread.reserve(UINT64, len(arrivals)).name
+        return tuple(run("init_signal", self._full(const(n)), options=[count]) for n, count in enumerate(arrivals))
 
     def _full(self, stage: Expr) -> Expr:
         return address(self._signals, stage)
@@ -89,3 +89,7 @@ class Ring:
         stage = load(self._place, INT32, _STAGE) - (age + 1)
         stage = select(binary(Op.LT, stage, 0), stage + self.stages, stage)
         return s.If(IS_FIRST_LANE, (run("arrive", self._empty(stage)),))
+
+    def hurry(self) -> s.Stmt:
+        """A wait that is over at once. Without it, ptxas puts off a `give_back` until all arithmetic is done."""
+        return run("await_phase", self._empty(const(self.stages)), const(1))
