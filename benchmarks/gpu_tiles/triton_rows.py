@@ -79,6 +79,8 @@ def _cross_entropy(logits, labels, losses, width: tl.constexpr, block: tl.conste
 def _by_rows(kernel: Any, height: int, width: int) -> Iterator[Config]:
     block = triton.next_power_of_2(width)
     rows = max(2048 // block, 1)
+    if block > 65536:  # These kernels hold a whole row in registers.
+        return
     for warps in sorted({min(max(rows * block // (32 * held), 1), 32) for held in (16, 32, 64)}):
         yield Config(
             kernel, triton.cdiv(height, rows), {"height": height, "width": width, "rows": rows, "block": block}, warps

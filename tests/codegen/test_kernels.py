@@ -166,8 +166,8 @@ def test_scratch_memory_passes_between_kernels(memory, target):
 
 
 def test_what_a_kernel_cannot_do_is_refused():
-    with pytest.raises(ForgelineError, match="print cannot run inside a GPU kernel"):
-        compiled(launching([], [s.Print(("hello",))], EMULATED))
+    with pytest.raises(ForgelineError, match="trace cannot run inside a GPU kernel"):
+        compiled(launching([], [s.Trace("produce", "f")], EMULATED))
 
 
 def test_without_the_cuda_extra_the_message_says_what_to_install(monkeypatch):

@@ -206,7 +206,7 @@ def test_two_axes_may_share_a_block_size(way):
     np.testing.assert_allclose(gram, x @ x.T * (np.arange(6)[:, None] // 4 == np.arange(6) // 4), 1e-5, 1e-5)
 
 
-@pytest.mark.parametrize("way", ["ref", "host"])
+@pytest.mark.parametrize("way", ["ref", "host", "host-cuda_emulated"])
 def test_tiles_and_scalars_can_be_printed(way, capfd):
     @tl.kernel
     def kernel(x: given("n", "int32")):

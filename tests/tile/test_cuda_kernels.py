@@ -162,7 +162,7 @@ def test_a_gather_out_of_range_is_an_error(target):
 
 def test_a_row_that_fits_is_read_once_in_16_byte_pieces_and_rounded_in_pairs():
     wide = entries(rows.softmax, **BFLOATS)["_wide"]
-    assert re.findall(r"(?:ld|st)\.global\S*", wide) == ["ld.global.nc.v4.b32"] * 4 + ["st.global.v4.b32"] * 4
+    assert re.findall(r"(?:ld|st)\.global\S*", wide) == ["ld.global.v4.b32"] * 4 + ["st.global.v4.b32"] * 4
     assert wide.count("cvt.rn.bf16x2.f32") == 16
     assert ".local" not in wide
 

@@ -13,10 +13,11 @@ from forgeline.codegen.emit.addresses import first_address, split_index
 from forgeline.codegen.emit.function import Function
 from forgeline.codegen.emit.memory import from_stored
 from forgeline.codegen.emit.program import Program, host_address
+from forgeline.codegen.host import checks
 from forgeline.codegen.llvm.syntax import Value, global_name, i32, stored_type_name
 from forgeline.ir.expr import Expr, Op, load
 from forgeline.ir.module import Kernel
-from forgeline.ir.stmt import Barrier, If, Instruction, Store
+from forgeline.ir.stmt import Barrier, If, Instruction, Print, Store
 from forgeline.ir.types import Type
 
 _VALUES, _SELF = Value("ptr", "%values"), Value("ptr", "%self")
@@ -73,7 +74,12 @@ _UNCHECKED = kernels.kernel_dialect(_barrier, _shuffle_word)
 _DIALECT = dataclasses.replace(
     _UNCHECKED,
     expressions={**_UNCHECKED.expressions, Op.LOAD: _load, Op.LOAD_IF: _load_if},
-    statements={**_UNCHECKED.statements, Store: _store, Instruction: partial(emulate_instruction, _SELF)},
+    statements={
+        **_UNCHECKED.statements,
+        Store: _store,
+        Print: checks.STATEMENTS[Print],
+        Instruction: partial(emulate_instruction, _SELF),
+    },
 )
 
 

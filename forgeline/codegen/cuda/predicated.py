@@ -9,13 +9,14 @@ from forgeline.codegen.emit import common
 from forgeline.codegen.emit.addresses import Index, first_address, split_index
 from forgeline.codegen.emit.function import Function
 from forgeline.codegen.emit.memory import from_stored, to_stored
-from forgeline.codegen.emit.program import host_address
+from forgeline.codegen.emit.program import Program, host_address
 from forgeline.codegen.llvm import lanes
 from forgeline.codegen.llvm.syntax import Value, stored_type_name, vector_of
 from forgeline.ir.expr import Expr, Op
 from forgeline.ir.module import Kernel
-from forgeline.ir.stmt import Store
+from forgeline.ir.stmt import Barrier, Store
 from forgeline.ir.types import Type
+from forgeline.ir.visit import walk
 
 GLOBAL_POINTER = "ptr addrspace(1)"
 _CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l"}
@@ -44,12 +45,22 @@ def _is_one_access(fn: Function, buffer: str, type_: Type, index: Index, mask: E
     )
 
 
-def load_if(kernel: Kernel, fn: Function, expr: Expr) -> Value:
+def movable_loads(kernel: Kernel, program: Program) -> set[str]:
+    """The buffers to read with ld.global.nc, which the assembler may move across barriers.
+
+    It moves them later, to save registers, and so undoes the work of a front end that has started them early.
+    """
+    if kernel.is_optimized and Barrier() in walk(kernel.body):
+        return set()
+    written = {alias for each in kernel.buffers if each.is_written for alias in program.aliases(each.name)}
+    return {each.name for each in kernel.buffers} - written
+
+
+def load_if(movable: set[str], fn: Function, expr: Expr) -> Value:
     buffer, type_, index = expr.data, expr.type, split_index(fn, expr.args[1])
     if not _is_one_access(fn, buffer, type_, index, expr.args[0]):
         return common.EXPRESSIONS[Op.LOAD_IF](fn, expr)
-    form, aliases = _Form(type_), fn.program.aliases(buffer)
-    is_constant = not any(each.is_written and each.name in aliases for each in kernel.buffers)
+    form, is_constant = _Form(type_), buffer in movable
     text = f"@${form.count} ld.global{'.nc' * is_constant}{form.suffix} {form.operands}, [${form.count + 1}];"
     constraints = [*[f"={_CONSTRAINTS[form.register]}"] * form.count, "b", "l", *map(str, range(form.count))]
     arguments = [

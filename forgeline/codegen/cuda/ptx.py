@@ -10,6 +10,7 @@ from functools import partial
 from forgeline.codegen.cuda import kernel as kernels
 from forgeline.codegen.cuda import predicated
 from forgeline.codegen.cuda.instructions import emit_instruction
+from forgeline.codegen.cuda.printing import print_on_device
 from forgeline.codegen.cuda.toolkit import device_library
 from forgeline.codegen.emit.calls import DEVICE_LIBRARY_PREFIX
 from forgeline.codegen.emit.function import Function
@@ -22,7 +23,7 @@ from forgeline.contract.target import OLDEST_GPU
 from forgeline.ir.expr import Op
 from forgeline.ir.instructions import AMPERE, HOPPER
 from forgeline.ir.module import Kernel, Module
-from forgeline.ir.stmt import Barrier, Instruction, Store
+from forgeline.ir.stmt import Barrier, Instruction, Print, Store
 from forgeline.ir.types import BFLOAT16
 
 _SHARED = Value("ptr addrspace(3)", "@shared_memory")
@@ -46,7 +47,9 @@ def _shuffle_word(fn: Function, word: Value, lane: Value) -> Value:
 
 
 _PLAIN = kernels.kernel_dialect(_barrier, _shuffle_word)
-_DIALECT = dataclasses.replace(_PLAIN, statements={**_PLAIN.statements, Instruction: emit_instruction})
+_DIALECT = dataclasses.replace(
+    _PLAIN, statements={**_PLAIN.statements, Instruction: emit_instruction, Print: print_on_device}
+)
 
 
 def _special_register(fn: Function, register: str, limit: int) -> Value:
@@ -70,9 +73,10 @@ def _resolve(kernel: Kernel, fn: Function, name: str) -> Value | None:
 
 def start_function(program: Program, kernel: Kernel) -> tuple[Function, list[Value]]:
     """A function for the GPU, and the parameters that the kernel's scalars are bound to."""
+    load_if = partial(predicated.load_if, predicated.movable_loads(kernel, program))
     dialect = dataclasses.replace(
         _DIALECT,
-        expressions={**_DIALECT.expressions, Op.LOAD_IF: partial(predicated.load_if, kernel)},
+        expressions={**_DIALECT.expressions, Op.LOAD_IF: load_if},
         statements={**_DIALECT.statements, Store: predicated.store},
     )
     fn = Function(program, dialect, partial(_resolve, kernel))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from forgeline.abi.codes import TraceEvent
 from forgeline.abi.scalars import SCALAR_TYPES
 from forgeline.codegen.emit.faults import ERROR_CODES, is_checked
@@ -24,14 +26,15 @@ def _conversion(part: Expr) -> tuple[str, Expr]:
     return "%b" if part.type.is_bool else _INTEGER_CONVERSIONS[part.type.kind], cast(INT64, part)
 
 
-def _message(fn: Function, message: s.Message) -> tuple[Value, Value]:
+def formatted(fn: Function, message: s.Message, conversions: Mapping[str, str] = {}) -> tuple[Value, Value]:
+    """The format and its values. `conversions` respells the runtime's for another printf."""
     pieces, values = [], []
     for part in message:
         if isinstance(part, str) or part.op is Op.STRING:
             pieces.append((part if isinstance(part, str) else part.data).replace("%", "%%"))
         else:
             conversion, bits = _conversion(part)
-            pieces.append(conversion)
+            pieces.append(conversions.get(conversion, conversion))
             values.append(fn.value(bits))
     return fn.unit.string("".join(pieces)), fn.scratch(values)
 
@@ -42,7 +45,7 @@ def fail_unless(fn: Function, stmt: s.Assert) -> None:
             code = i32(ERROR_CODES[stmt.fault]) if stmt.code is None else fn.value(stmt.code)
             if not stmt.message and stmt.code is not None:
                 return code
-            message = _message(fn, stmt.message)
+            message = formatted(fn, stmt.message)
         return fn.call("i32", "fl_rt_fail", fn.lookup(METADATA), code, *message, attributes="cold")
 
     fn.unwinder.exit_if(fn.value(~stmt.condition), report)
@@ -66,7 +69,7 @@ def _propose(fn: Function, stmt: s.Propose) -> None:
 
 
 def _print(fn: Function, stmt: s.Print) -> None:
-    fn.call("void", "fl_rt_print", *_message(fn, stmt.message))
+    fn.call("void", "fl_rt_print", *formatted(fn, stmt.message))
 
 
 def _trace(fn: Function, stmt: s.Trace) -> None:

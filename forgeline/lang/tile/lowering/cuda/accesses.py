@@ -61,6 +61,7 @@ def load_tile(tiles: Tiles, alignment: Alignment, load: p.Load, layout: Layout) 
 
 def store_tile(tiles: Tiles, alignment: Alignment, store: p.Store, layout: Layout) -> None:
     values, name = tiles.get(store.value, layout), store.array.name
+    tiles.thread.needs_all_warps |= any(layout.warps)
     for registers, index, own_mask in _pieces(tiles, alignment, store, layout):
         value, mask = packed([values[register] for register in registers]), both([is_first_copy(layout), own_mask])
         if store.combine is not None:

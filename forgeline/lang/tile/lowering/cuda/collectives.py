@@ -12,7 +12,7 @@ from forgeline.lang.tile.lowering.cuda.layout import Bit, Fragment, Layout, bits
 from forgeline.lang.tile.lowering.cuda.thread import THREAD, from_thread_bits
 from forgeline.lang.tile.lowering.cuda.tiles import Tiles
 
-_FEW_LOADS = 8  # Up to this many, each thread reads every warp's part, which takes less time than more shuffles.
+_FEW_LOADS = 4  # Up to this many, each thread reads every warp's part, which takes less time than more shuffles.
 
 
 def _tree(op: Op, values: Sequence[Expr]) -> Expr:

@@ -13,9 +13,9 @@ from forgeline.lang.tile import visit
 
 # The elements of a tile, how many of them lie along a row, and the warps.
 _STREAMING = ((2048, 256, 4), (4096, 1024, 4), (1024, 128, 4), (8192, 512, 8), (16384, 4096, 16), (512, 64, 2))
-# The rows of a tile that has a `:` axis of unknown length, and the most warps.
-_WHOLE_ROWS = ((1, 32), (1, 16), (1, 8), (4, 32), (4, 4), (16, 8))
-_ONLY_READ = (1, 8)  # Walking such a row reads it once too, and leaves room for more blocks.
+# The rows of a tile that has a `:` axis of unknown length, the most warps, and how much of a row is held.
+_WHOLE_ROWS = ((1, 32, 0), (1, 32, 16384), (1, 8, 16384), (1, 8, 0), (1, 8, 4096), (4, 4, 0), (16, 4, 128))
+_ONLY_READ = (1, 8, 0)  # Walking such a row reads it once too, and leaves room for more blocks.
 # The rows, columns and depth of a product, and the warps.
 _PRODUCTS = ((64, 128, 16, 4), (128, 128, 16, 8), (64, 64, 16, 4), (64, 64, 32, 8), (32, 32, 32, 4))
 _COLUMNS = 32  # Beside a `:` axis that is not the innermost.
@@ -111,12 +111,15 @@ def _for_streaming(blocks: Blocks, budget: int, row: int, warps: int) -> dict[st
     return {"block_sizes": blocks.finished(), "num_warps": warps}
 
 
-def _for_whole_rows(blocks: Blocks, rows: int, warps: int) -> dict[str, Any]:
+def _for_whole_rows(blocks: Blocks, rows: int, warps: int, piece: int) -> dict[str, Any]:
     long = [shape for shape in blocks.shapes if any(blocks.size(axis) is None for axis in shape)]
     blocks.grow(blocks.of(shape[-1] for shape in long), _COLUMNS)
     blocks.grow(blocks.of(shape[0] for shape in long)[:1], rows)
     grow_streaming(blocks, *_STREAMING[0][:2])
-    return {"block_sizes": blocks.finished(), "num_warps": warps}
+    config: dict[str, Any] = {"block_sizes": blocks.finished(), "num_warps": warps}
+    reduced = {axis.size for each in blocks.operations if isinstance(each, p.Reduce) for axis in each.axes}
+    lengths = [size for size in reduced if size not in map(p.block_variable, range(len(blocks.sizes)))]
+    return config | ({"reduction_loops": [piece]} if piece and len(lengths) == 1 else {})
 
 
 def _for_products(blocks: Blocks, rows: int, columns: int, depth: int, warps: int) -> dict[str, Any]:

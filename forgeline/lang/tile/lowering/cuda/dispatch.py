@@ -11,6 +11,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+from forgeline.contract.errors import ForgelineError
 from forgeline.contract.target import Target
 from forgeline.ir import stmt as s
 from forgeline.ir.expr import TRUE
@@ -48,17 +49,27 @@ def lower_program(program: p.Program, name: str, target: Target) -> Module:
 def _choices(general: Variant) -> Iterator[tuple[Way, Choice]]:
     """Best first. The last has no conditions."""
     for is_wide in (True, False):
-        for place, way in enumerate(ways(general._replace(name=general.name + "_wide" * is_wide), is_wide=is_wide)):
-            if not uses_tensor_cores(way.variant):
-                choice = build_plain(way.variant)
-            elif is_wide:
-                yield from ((way, choice) for choice in (() if place else fast_choices(way.variant)))
-                continue
-            else:
-                choice = general_choice(way.variant)
-            yield way, choice
-            if not way.conditions and not choice.conditions:
-                return
+        is_first = True
+        for way in ways(general._replace(name=general.name + "_wide" * is_wide), is_wide=is_wide):
+            try:
+                choices = _built(way.variant, is_first=is_first)
+            except ForgelineError:
+                if not way.conditions:
+                    raise
+                continue  # Rows that would not fit whole are walked in pieces.
+            is_first = False
+            for choice in choices:
+                yield way, choice
+                if not way.conditions and not choice.conditions:
+                    return
+
+
+def _built(variant: Variant, *, is_first: bool) -> list[Choice]:
+    if not uses_tensor_cores(variant):
+        return [build_plain(variant)]
+    if not variant.is_wide:
+        return [general_choice(variant)]
+    return list(fast_choices(variant)) if is_first else []
 
 
 def _allocation(operation: p.Operation) -> s.Allocate:

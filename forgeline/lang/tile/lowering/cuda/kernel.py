@@ -46,6 +46,10 @@ def build(variant: Variant, writer: Writer) -> Choice:
     grid = Grid(variant.loop)
     write_turn(writer)
     body, threads = tuple(writer.thread.statements), variant.warps * WARP_SIZE
+    if type(writer) is Writer and variant.warps > 1 and not writer.thread.needs_all_warps:
+        # After the last reduction, the other warps would only repeat the first one's work.
+        end = len(body) - body[::-1].index(s.Barrier())
+        body = (*body[:end], s.If(lt(THREAD, WARP_SIZE), body[end:]))
     if variant.warps > 1 or writer.thread.has_barriers:
         body = (s.Let(THREAD.data, THREAD_ID), s.Let(TURN.data, BLOCK_ID), *body)
         return finish(

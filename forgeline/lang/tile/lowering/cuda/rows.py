@@ -54,6 +54,15 @@ def _capacity(shapes: Sequence[p.Shape], long: Sequence[p.Axis], budget: int) ->
     return size
 
 
+def _is_too_long(axis: p.Axis, shapes: Sequence[p.Shape], threads: int, has_products: bool) -> bool:
+    """For an axis of constant size."""
+    size = axis.size.data
+    if axis.size is not axis.length or axis.piece or has_products:
+        return bool(axis.size is axis.length and size > (axis.piece or 2 * _PRODUCT_CAPACITY))
+    tiles = [[each for each in shape if each.size.op is Op.CONST] for shape in shapes if axis in shape]
+    return bool(size > WARP_SIZE and max(map(elements, tiles)) > 2 * threads * _HELD[True])
+
+
 def ways(general: Variant, *, is_wide: bool) -> Iterator[Way]:
     """In the order in which to try them. The last takes any length."""
     variant = general._replace(is_wide=is_wide)
@@ -62,12 +71,7 @@ def ways(general: Variant, *, is_wide: bool) -> Iterator[Way]:
     owned = {span.axis for each in visit.walk((variant.loop,)) if isinstance(each, p.Loop) for span in each.ranges}
     whole = list(dict.fromkeys(axis for shape in shapes for axis in shape if axis not in owned))
     unknown = [axis for axis in whole if axis.size.op is not Op.CONST]
-    most = _PRODUCT_CAPACITY * 2 if products else threads * _HELD[True]
-    cut = [
-        axis
-        for axis in whole
-        if axis.size is axis.length and axis not in unknown and axis.size.data > (axis.piece or most)
-    ]
+    cut = [axis for axis in whole if axis not in unknown and _is_too_long(axis, shapes, threads, bool(products))]
     if not unknown and not cut:
         yield Way(_fitted(variant))
         return
@@ -75,7 +79,9 @@ def ways(general: Variant, *, is_wide: bool) -> Iterator[Way]:
         yield from _in_registers(variant, unknown)
     elif not cut and any(axis in each.result.shape for each in products for axis in unknown):
         # A product's operands pass through shared memory anyway, so only its result is worth keeping whole.
-        yield _held(variant, {axis: axis.piece or _PRODUCT_CAPACITY for axis in unknown})
+        held = _HELD[True] * (4 if any(each.left.type.bits == 16 for each in products) else 2)
+        capacity = min(_capacity(shapes, unknown, threads * held), _PRODUCT_CAPACITY)
+        yield _held(variant, {axis: axis.piece or capacity for axis in unknown})
     yield _walked(variant, unknown + cut, is_product=bool(products))
 
 

@@ -103,6 +103,7 @@ class Thread:
         self.statements: list[Stmt] = []
         self.loop_depth = 0
         self.has_barriers = False
+        self.needs_all_warps = True  # For what has been added since the last barrier.
         self._numbers = itertools.count()
         self._placed: list[Allocate] = []
         self._small: list[Allocate] = []
@@ -146,11 +147,13 @@ class Thread:
         if self._has_own_slots and self.loop_depth and self.statements.count(Barrier()) < 2:
             self.barrier()  # Or a quick thread could write a slot again before a slow one has read it.
         self.loop_depth -= is_loop
+        self.needs_all_warps = True
         self.statements, self._has_own_slots = outer[:2]
         self._is_released_memory_in_use |= outer[2]
 
     def barrier(self) -> None:
         self.add(Barrier())
+        self.needs_all_warps = False
         self.has_barriers, self._is_released_memory_in_use = True, False
 
     def from_lane(self, value: Expr, lane: Expr) -> Expr:

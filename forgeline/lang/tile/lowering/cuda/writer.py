@@ -137,6 +137,7 @@ class Writer:
         holds = self.tiles.evaluate(check.condition, layout, check.shape)
         pairs = zip(self.tiles.exist(check.shape, layout), holds, strict=True)
         condition = both(each if exists is TRUE else each | ~exists for exists, each in pairs)
+        self.thread.needs_all_warps |= any(layout.warps)
         self.thread.add(s.Assert(condition, check.fault, check.message))
 
     def _keep(self, buffer: str, values: Sequence[Expr]) -> None:
@@ -175,7 +176,10 @@ class Writer:
             spare -= layout.size * (each.array.type.bytes if self.variant.is_wide else 4) // 4
             if spare < 0:
                 break
-            self._early_loads[each.result.name] = Ahead(self.tiles, self.alignment, each, span, layout), tile_number(span)
+            self._early_loads[each.result.name] = (
+                Ahead(self.tiles, self.alignment, each, span, layout),
+                tile_number(span),
+            )
 
     def ranges(self, loop: p.Loop, ranges: Sequence[p.Range]) -> None:
         if not ranges:
