@@ -48,6 +48,9 @@ EVERYWHERE = [
     ("!for t in tl.tile([m, n], block_size=[4]):;>pass", tl.IncorrectTileUsage, "block_size must be a list of 2"),
     ("!for t in tl.tile(scale):;>pass", tl.IncorrectTileUsage, "the end of tl.tile must be a 32-bit integer"),
     ("!tl.register_block_size(3, 64)", tl.IncorrectTileUsage, "must be a constant power of two, not 3"),
+    ("!tl.register_block_size(m, n)", tl.IncorrectTileUsage, "must be a constant power of two"),
+    ("!tl.register_block_size(64, 8)", tl.IncorrectTileUsage, "must be at least 64, not 8"),
+    ("!for t in tl.tile(m, block_size=0):;>pass", tl.IncorrectTileUsage, "must be at least 1, not 0"),
     ("!tl.register_block_size(2.5)", tl.IncorrectTileUsage, "the max of register_block_size must be"),
     ("!tl.register_block_size('n')", tl.IncorrectTileUsage, "the max of register_block_size must be"),
     ("!tl.register_reduction_dim(x)", tl.TypeInferenceError, "x"),
@@ -84,9 +87,6 @@ EVERYWHERE = [
 ]
 
 WHEN_BUILDING = [
-    ("!tl.register_block_size(m, n)", tl.IncorrectTileUsage, "must be a constant power of two"),
-    ("!tl.register_block_size(64, 8)", tl.IncorrectTileUsage, "must be at least 64, not 8"),
-    ("!for t in tl.tile(m, block_size=0):;>pass", tl.IncorrectTileUsage, "must be at least 1, not 0"),
     ("for t in tl.tile(m, block_size=n):;>!out[t, :] = 0", tl.IncorrectTileUsage, "can only bound inner loops"),
     ("!tiles = list(tl.tile(m))", tl.IncorrectTileUsage, "must be looped over directly"),
     (LOOP + "!out[t, :] = x[t, :] + y[:]", tl.ShapeMismatch, "the shapes [t, n] and [1, k] do not broadcast; if two"),
@@ -122,7 +122,7 @@ def test_a_build_refuses(body, error, message, monkeypatch):
 @pytest.mark.parametrize(("body", "error", "message"), EVERYWHERE)
 def test_ref_refuses_the_same(body, error, message, monkeypatch):
     kernel, line = kernel_of(body, monkeypatch)
-    arrays = numbers(5, 7), numbers(3), np.zeros(5, np.int32), unset(5, 7)
+    arrays = numbers(4, 7), numbers(3), np.zeros(4, np.int32), unset(4, 7)
     refused(lambda: kernel.ref(*arrays, 1.0), error, message, line)
 
 

@@ -23,7 +23,7 @@ def _made(name: str, shape: Any, value: Operand, type_: Type) -> Any:
     engine = current(f"tl.{name}")
     dims = tuple(as_dim(size) for size in spread([shape]))
     if engine.is_in_loop:
-        filler = rounded(0 if value is None else value, type_).item()
+        filler = rounded(0 if value is None else value, type_).scalar()
         return engine.expanded(TileValue(type_, (), filler.data).with_rank(len(dims)), dims)
     memory = engine.allocate(type_, [dim.length for dim in dims])
     tensor = TensorView("a scratch tensor", type_, dims, memory, is_writable=True)
@@ -105,7 +105,7 @@ def _random_bits(name: str, shape: Any, seed: Operand) -> Any:
     _in_loop(name)
     if lifted(seed).type.is_float:
         raise TypeInferenceError(f"the seed of tl.{name} must be an integer, not {lifted(seed).type}")
-    wide = rounded(lifted(seed).item(), UINT64)
+    wide = rounded(lifted(seed).scalar(), UINT64)
     state = _mixed(rounded(wide >> 32, UINT32) + GOLDEN_RATIO) + rounded(wide, UINT32)
     dims = [as_dim(size) for size in spread([shape])]
     for axis, dim in enumerate(dims):

@@ -25,7 +25,7 @@ from forgeline.lang.tile.engine import Engine
 from forgeline.lang.tile.errors import ShapeMismatch, TypeInferenceError, innermost_line
 from forgeline.lang.tile.loops import Span, Tile, Tiling
 from forgeline.lang.tile.program import identity
-from forgeline.lang.tile.value import UNIT, Dim, Length, Size, TileValue, plain_number, shape_text
+from forgeline.lang.tile.value import UNIT, Dim, RunTimeInt, Size, TileValue, as_python, plain_number, shape_text
 
 _UFUNCS: dict[Op, Any] = {Op.ADD: np.add, Op.MUL: np.multiply, Op.MIN: np.minimum, Op.MAX: np.maximum}
 _UFUNCS |= {Op.AND: np.bitwise_and, Op.OR: np.bitwise_or, Op.XOR: np.bitwise_xor}
@@ -77,15 +77,18 @@ def _common(values: Sequence[TileValue]) -> tuple[Dim, ...]:
     return tuple(dim for dim in dims if dim)
 
 
+def _cut(value: TileValue, dims: Sequence[Dim]) -> Any:
+    """Its array, cut down to any partial tiles."""
+    return value.data[
+        tuple(slice(None if own.is_unit else dim.length) for own, dim in zip(value.dims, dims, strict=True))
+    ]
+
+
 def _fitted(value: TileValue, dims: Sequence[Dim]) -> Any:
-    """Its array, cut down to any partial tiles, and broadcast."""
-    cuts = tuple(slice(None if own.is_unit else dim.length) for own, dim in zip(value.dims, dims, strict=True))
-    return np.broadcast_to(value.data[cuts], [dim.length for dim in dims])
+    return np.broadcast_to(_cut(value, dims), [dim.length for dim in dims])
 
 
 class Eager(Engine):
-    is_eager = True
-
     def __init__(self, block_sizes: Sequence[object] | None) -> None:
         super().__init__()
         self._block_sizes = block_sizes
@@ -96,7 +99,7 @@ class Eager(Engine):
         return bool(self._open)
 
     def known(self, value: TileValue) -> Any:
-        return value.data.item()
+        return as_python(value.data)
 
     def is_true(self, condition: Any) -> bool:
         return bool(np.all(np.asarray(condition)))
@@ -123,8 +126,8 @@ class Eager(Engine):
         moved = value.data.transpose([*kept, *(axis for axis in range(value.ndim) if axis not in kept)])
         return moved.reshape([1 if axis is None else value.dims[axis].length for axis in order])
 
-    def dim(self, length: Size, most: Size | None = None) -> Dim:
-        return Dim(int(length), int(length if most is None or length != 1 else max(most, 1)))
+    def dim(self, length: Size, block: Size | None = None, most: Size | None = None) -> Dim:
+        return Dim(length, length if block is None else block)
 
     def tile_between(self, begin: Size, end: Size) -> Tile | None:
         return next((tile for tiles in self._open for tile in tiles if tile.begin is begin and tile.end == end), None)
@@ -172,6 +175,10 @@ class Eager(Engine):
         return dims, chosen, tuple(_fitted(each, dims)[chosen] for each in indices)
 
     def load(self, memory: Memory, indices: Sequence[TileValue], mask: TileValue) -> TileValue:
+        dims = _common([mask, *indices])
+        if mask.data.size and mask.data.all():
+            data = memory.read(tuple(_cut(each, dims) for each in indices))
+            return TileValue(memory.type, dims, np.broadcast_to(data, [dim.length for dim in dims]))
         dims, chosen, where = self._selected(indices, mask)
         data = np.zeros(chosen.shape, dtypes.working(memory.type).name)
         data[chosen] = memory.read(where)
@@ -205,7 +212,7 @@ class Eager(Engine):
 
     def block_size(self, number: int, low: int, most: Size | None, extent: Size) -> Size:
         if self._block_sizes is None:
-            return max(int(extent), 1)
+            return RunTimeInt(max(extent, 1))
         if number >= len(self._block_sizes):
             raise ForgelineError(
                 f"block_sizes is {list(self._block_sizes)}, but this is block size number {number + 1}"
@@ -245,8 +252,7 @@ class Eager(Engine):
 
 def _tile(span: Span, begin: int) -> Tile:
     size = int(span.block_size)
-    start = Length(begin)  # An object of its own, so that `x[t.begin : t.end]` can be told from equal numbers.
-    start.dim = Dim(begin, begin)
+    start = RunTimeInt(begin)  # An object of its own, so that `x[t.begin : t.end]` can be told from equal numbers.
     return Tile(span, start, lambda tile: Dim(min(size, int(span.end) - begin), size, tile=tile))
 
 
@@ -292,7 +298,7 @@ def _scalar(name: str, given: Any, type_: Type) -> Any:
     number = plain_number(given)
     if number is None or (not type_.is_float and (isinstance(number, float) or type_.wrap(number) != number)):
         raise TypeInferenceError(f"{name} must be a {type_}, not {given!r}")
-    return bool(number) if type_.is_bool else type_.wrap(number)
+    return bool(number) if type_.is_bool else type_.wrap(number) if type_.is_float else RunTimeInt(number)
 
 
 def run(source: Source, given: Mapping[str, Any], params: Mapping[str, object], block_sizes: Any) -> None:
@@ -307,7 +313,9 @@ def run(source: Source, given: Mapping[str, Any], params: Mapping[str, object], 
         )
         if name in uses and values[name].array.ndim != each.dimensions:
             raise ShapeMismatch(f"{name} must have {each.dimensions} axes, not {values[name].array.ndim}")
-    sizes, agreements = arguments.named_sizes(source, params, {name: values[name].array.shape for name in uses})
+    sizes, agreements = arguments.named_sizes(
+        source, params, {name: [*map(RunTimeInt, values[name].array.shape)] for name in uses}
+    )
     for own, wanted, message in agreements:
         engine.check(own == wanted, Fault.CONSTRAINT, *message)
     with engine.entered(sys._getframe()), np.errstate(all="ignore"):

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from forgeline.contract.errors import blame
 from forgeline.ir.expr import Op
@@ -31,8 +31,6 @@ _active: ContextVar[Engine | None] = ContextVar("tile_engine", default=None)
 
 class Engine(ABC):
     """Operands have already been given the same rank and, where it matters, the same type."""
-
-    is_eager: ClassVar[bool] = False  # Then run-time sizes are plain ints, and cannot be told from constants.
 
     def __init__(self) -> None:
         self._root: FrameType | None = None
@@ -93,8 +91,8 @@ class Engine(ABC):
         """The data with these of its axes, and a new one of one element for each None. Those left out have one."""
 
     @abstractmethod
-    def dim(self, length: Size, most: Size | None = None) -> Dim:
-        """An axis of this length. `most` bounds it, for where the length is known only inside a loop."""
+    def dim(self, length: Size, block: Size | None = None, most: Size | None = None) -> Dim:
+        """An axis of this length. It may be a partial tile of `block` elements, and never has more than `most`."""
 
     @abstractmethod
     def tile_between(self, begin: Size, end: Size) -> Tile | None:

@@ -17,7 +17,7 @@ from forgeline.lang.tile.elementwise import lifted
 from forgeline.lang.tile.engine import current
 from forgeline.lang.tile.errors import ShapeMismatch, TypeInferenceError
 from forgeline.lang.tile.loops import Tile, as_size, dim_of
-from forgeline.lang.tile.value import Dim, Size, TileValue, plain_number
+from forgeline.lang.tile.value import UNIT, Dim, RunTimeInt, Size, TileValue, plain_number
 
 
 class Cut(NamedTuple):
@@ -31,7 +31,7 @@ def is_whole(item: object) -> bool:
 
 
 def _flattened(key: Any) -> list[Any]:
-    items = []
+    items: list[Any] = []
     for item in key if isinstance(key, tuple | list) else [key]:
         is_tiles = isinstance(item, tuple | list) and all(isinstance(each, Tile | TileValue | int) for each in item)
         items += item if is_tiles else [item]
@@ -62,7 +62,7 @@ def _clamped(given: Any, extent: Size) -> Size:
 
 
 def cut(item: slice, dim: Dim) -> Cut:
-    """As Python slices."""
+    """As Python slices, but for `t.begin : t.end`, which is the tile, and for a slice of one element."""
     step = 1 if item.step is None else plain_number(item.step)
     if type(step) is not int or step < 1:
         raise TypeInferenceError(
@@ -70,23 +70,24 @@ def cut(item: slice, dim: Dim) -> Cut:
         )
     if item.start is None and item.stop is None and step == 1:
         return Cut(0, 1, dim)
-    engine = current()
-    start = 0 if item.start is None else _clamped(item.start, dim.length)
+    engine, block = current(), None
+    first = 0 if item.start is None else as_size(item.start, "a bound of a slice")
+    if item.stop is not None and step == 1 and engine.is_true(first >= 0):
+        last = as_size(item.stop, "a bound of a slice")
+        if (own := engine.tile_between(first, last)) is not None:
+            return Cut(first, 1, dim_of(own))
+        block = engine.simplified(last - first) if engine.is_true(last >= first) else None
+    if (type(block) is int and block == 1) or (item.stop is None and type(first) is int and first == -1):
+        return Cut(scalar_index(first, dim.length), 1, UNIT)  # So that it broadcasts. The element must then exist.
+    start = _clamped(first, dim.length)
     stop = dim.length if item.stop is None else _clamped(item.stop, dim.length)
     length = engine.simplified(maths.maximum(maths.cdiv(stop - start, step), 0))
-    most = dim.size
-    if item.start is not None and item.stop is not None and step == 1:
-        asked = engine.simplified(item.stop - item.start)
-        if engine.is_true(item.start >= 0) and engine.is_true(asked >= 0):
-            if (own := engine.tile_between(item.start, item.stop)) is not None:
-                return Cut(item.start, 1, dim_of(own))
-            most = asked if isinstance(asked, int) else most
-    return Cut(start, step, engine.dim(length, most))
+    return Cut(start, step, engine.dim(length, block, dim.size))
 
 
 def scalar_index(item: Any, extent: Size) -> Any:
-    """A negative constant counts from the end. In `ref` mode so does any negative Python int."""
-    number = plain_number(item)
+    """Only a constant counts from the end if it is negative."""
+    number = None if isinstance(item, RunTimeInt) else plain_number(item)
     return item if number is None else number + extent if number < 0 else number
 
 
@@ -131,7 +132,7 @@ def resolved(items: Sequence[Any], dims: Sequence[Dim]) -> tuple[list[TileValue]
     order: list[object] = []
     numbers = iter(range(len(given)))
     for place, item in enumerate(items):
-        own = [(place, "new")] if item is None else keys[next(numbers)]
+        own: list[object] = [(place, "new")] if item is None else keys[next(numbers)]
         if any(isinstance(key, tuple) and key[0] == "shared" for key in own):
             own = [("shared", axis) for axis in range(shared_rank)]
         order += [key for key in own if key not in order]

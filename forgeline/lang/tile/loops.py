@@ -123,7 +123,7 @@ def as_size(given: Any, what: str, error: type[Exception] = TypeInferenceError) 
         _misused()
     value = given.as_tile() if hasattr(type(given), "as_tile") else given
     if isinstance(value, TileValue) and value.type.is_integer and all(dim.is_unit for dim in value.dims):
-        value = value.item()
+        value = value.scalar()
         if not INT32.holds(value.type):
             fits = (value <= _LARGEST_SIZE) & (value >= -_LARGEST_SIZE)
             current().check(fits, Fault.TOO_LARGE, f"{what} is ", value, ", which does not fit in 32 bits")
@@ -159,7 +159,7 @@ def _bounds(name: str, first: Any, second: Any) -> tuple[list[Size], list[Size],
 
 def _positive(given: Any, what: str) -> Size:
     size = as_size(given, what, IncorrectTileUsage)
-    if isinstance(size, int) and size < 1 and not current().is_eager:
+    if type(size) is int and size < 1:
         raise IncorrectTileUsage(f"{what} must be at least 1, not {size}")
     return size
 
@@ -189,7 +189,8 @@ def tile(begin_or_end: Any, end_or_none: Any = None, /, block_size: Any = None) 
 
 def counted(begins: Sequence[Size], ends: Sequence[Size], steps: Sequence[Any]) -> tuple[tuple[Span, ...], Any]:
     """Spans with blocks of one, and a function from their tiles to the scalars that they stand for."""
-    spans, offsets = [], []
+    spans: list[Span] = []
+    offsets: list[tuple[Size, Size] | None] = []
     for begin, end, given in zip(begins, ends, steps, strict=True):
         step = 1 if given is None else as_size(given, "a loop's step", IncorrectTileUsage)
         current().check(step != 0, Fault.REQUIREMENT, "a loop's step must not be 0")
@@ -215,6 +216,26 @@ def grid(begin_or_end: Any, end_or_none: Any = None, /, step: Any = None) -> Til
     return Tiling(spans, (lambda tiles: scalars(tiles)[0]) if count is None else scalars, number)
 
 
+def tile_index(tile: Tile) -> Any:
+    return tile.index
+
+
+def tile_begin(tile: Tile) -> Any:
+    return tile.begin
+
+
+def tile_end(tile: Tile) -> Any:
+    return tile.end
+
+
+def tile_block_size(tile: Tile) -> Any:
+    return tile.block_size
+
+
+def tile_id(tile: Tile) -> Any:
+    return tile.id
+
+
 def static_range(begin_or_end: int, end_or_none: int | None = None, /, step: int = 1) -> Iterator[int]:
     """A loop over constants that is always unrolled."""
     return iter(range(0, begin_or_end, step) if end_or_none is None else range(begin_or_end, end_or_none, step))
@@ -227,7 +248,7 @@ def register_block_size(min_or_max: Any, max_or_none: Any = None, /) -> Any:
     if type(low) is not int or low < 1 or low.bit_count() != 1:
         raise IncorrectTileUsage(f"the min of register_block_size must be a constant power of two, not {low!r}")
     most = as_size(high, "the max of register_block_size", IncorrectTileUsage)
-    if isinstance(most, int) and most < low and not engine.is_eager:
+    if type(most) is int and most < low:
         raise IncorrectTileUsage(f"the max of register_block_size must be at least {low}, not {most}")
     return engine.block_size(engine.number("block"), low, most, most)
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from forgeline.ir.types import BOOL, FLOAT32, INT32
 from forgeline.lang.tile import dtypes
 from forgeline.lang.tile.elementwise import Operand, apply, common_type, converted, lifted, rounded
 from forgeline.lang.tile.errors import TypeInferenceError
 from forgeline.lang.tile.value import plain_number
+from forgeline.lang.types import Type
 
+_EXPONENT_WIDTHS = {"float16": 5, "bfloat16": 8, "float32": 8, "float64": 11}
 _MOST_MULTIPLIED_POWER = 64
 _EXPONENT_BITS = 7  # Any integer but -1, 0 and 1 has overflowed by the power 64.
 
@@ -103,6 +105,35 @@ def to(input: Operand, dtype: object) -> Any:
 def dtype(input: Operand) -> Any:
     """`input.dtype`."""
     return (input if hasattr(input, "dims") else lifted(input)).dtype
+
+
+def promote_types(type1: object, type2: object) -> Any:
+    return Type.of(dtypes.joined(dtypes.parsed(type1), dtypes.parsed(type2)))
+
+
+class Limits(NamedTuple):
+    bits: int
+    min: float
+    max: float
+    eps: float = 1
+    tiny: float = 1
+
+
+def finfo(type: object) -> Limits:
+    """The finite range of a type of float, the gap above 1, and the least normal number."""
+    type_ = dtypes.parsed(type)
+    if not type_.is_float:
+        raise TypeInferenceError(f"finfo needs a type of float, not {type_}; there is iinfo")
+    exponent_bits = _EXPONENT_WIDTHS[type_.name]
+    eps, top = 2.0 ** (exponent_bits + 1 - type_.bits), 2 ** (exponent_bits - 1) - 1
+    return Limits(type_.bits, -(2 - eps) * 2.0**top, (2 - eps) * 2.0**top, eps, 2.0 ** (1 - top))
+
+
+def iinfo(type: object) -> Limits:
+    type_ = dtypes.parsed(type)
+    if not type_.is_integer:
+        raise TypeInferenceError(f"iinfo needs a type of integer, not {type_}; there is finfo")
+    return Limits(type_.bits, type_.minimum, type_.maximum)
 
 
 def clone(input: Operand) -> Any:
@@ -211,6 +242,11 @@ def softplus(input: Operand) -> Any:
     return add(relu(input), log1p(exp(neg(abs(real(input))))))
 
 
+def logaddexp(input: Operand, other: Operand) -> Any:
+    gap = where(eq(input, other), 0.0, abs(sub(input, other)))  # Two infinities of one sign have no difference.
+    return add(maximum(input, other), log1p(exp(neg(gap))))
+
+
 def gelu(input: Operand, approximate: str = "none") -> Any:
     if approximate not in ("none", "tanh"):
         raise TypeInferenceError(f"approximate is 'none' or 'tanh', not {approximate!r}")
@@ -233,7 +269,7 @@ def cdiv(a: Operand, b: Operand) -> Any:
 def next_power_of_2(n: Operand) -> Any:
     """The least power of two that is at least `n`, and at least 1."""
     if isinstance(n, int):
-        return 1 << builtins.max(n - 1, 0).bit_length()
+        return n * 0 + (1 << builtins.max(n - 1, 0).bit_length())  # A `RunTimeInt` stays one.
     type_ = lifted(n).type
     if not type_.is_integer:
         raise TypeInferenceError(f"next_power_of_2 needs an integer, not {type_}")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from forgeline.ir.expr import Op
@@ -15,12 +16,23 @@ from forgeline.lang.tile.errors import ShapeMismatch
 from forgeline.lang.tile.value import Operators, TileValue, axis_number, plain_number
 
 Axes = int | Sequence[int] | None
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _ON_BOOLS = {Op.MAX: Op.OR, Op.MIN: Op.AND}
 
 
 class Extremes(NamedTuple):
     values: Any
     indices: Any
+
+
+def _with_numpy_names(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As PyTorch does, take `axis` and `keepdims` too."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        return function(*args, **{_NUMPY_NAMES.get(key, key): value for key, value in keywords.items()})
+
+    return call
 
 
 def _axes(value: TileValue, dim: Axes) -> list[int]:
@@ -46,11 +58,13 @@ def _accumulated(input: Operand, dtype: object) -> TileValue:
     return converted(value, dtypes.of_sum(value.type) if dtype is None else dtypes.parsed(dtype))
 
 
+@_with_numpy_names
 def sum(input: Operand, dim: Axes = None, keepdim: bool = False, *, dtype: object = None) -> Any:
     value = _accumulated(input, dtype)
     return _reduced(value, Op.OR if value.type.is_bool else Op.ADD, dim, keepdim)
 
 
+@_with_numpy_names
 def prod(input: Operand, dim: Axes = None, keepdim: bool = False, *, dtype: object = None) -> Any:
     value = _accumulated(input, dtype)
     return _reduced(value, Op.AND if value.type.is_bool else Op.MUL, dim, keepdim)
@@ -63,11 +77,13 @@ def _count(value: TileValue, dim: Axes) -> Any:
     return count
 
 
+@_with_numpy_names
 def mean(input: Operand, dim: Axes = None, keepdim: bool = False, *, dtype: object = None) -> Any:
     value = lifted(maths.real(input) if dtype is None else converted(input, dtypes.parsed(dtype)))
     return sum(value, dim, keepdim) / _count(value, dim)
 
 
+@_with_numpy_names
 def var(
     input: Operand, dim: Axes = None, unbiased: bool = True, keepdim: bool = False, *, correction: Operand = None
 ) -> Any:
@@ -76,24 +92,33 @@ def var(
     return sum(maths.square(value - mean(value, dim, keepdim=True)), dim, keepdim) / maths.maximum(count, 0)
 
 
+@_with_numpy_names
 def std(
     input: Operand, dim: Axes = None, unbiased: bool = True, keepdim: bool = False, *, correction: Operand = None
 ) -> Any:
     return maths.sqrt(var(input, dim, unbiased, keepdim, correction=correction))
 
 
+def var_mean(input: Operand, dim: Axes = None, *, keepdim: bool = False, correction: Operand = 1) -> tuple[Any, Any]:
+    return var(input, dim, keepdim=keepdim, correction=correction), mean(input, dim, keepdim)
+
+
+@_with_numpy_names
 def amax(input: Operand, dim: Axes = None, keepdim: bool = False) -> Any:
     return _reduced(input, Op.MAX, dim, keepdim)
 
 
+@_with_numpy_names
 def amin(input: Operand, dim: Axes = None, keepdim: bool = False) -> Any:
     return _reduced(input, Op.MIN, dim, keepdim)
 
 
+@_with_numpy_names
 def any(input: Operand, dim: Axes = None, keepdim: bool = False) -> Any:
     return _reduced(converted(input, BOOL), Op.OR, dim, keepdim)
 
 
+@_with_numpy_names
 def all(input: Operand, dim: Axes = None, keepdim: bool = False) -> Any:
     return _reduced(converted(input, BOOL), Op.AND, dim, keepdim)
 
@@ -116,14 +141,17 @@ def _first_extreme(input: Operand, op: Op, dim: int | None, keepdim: bool) -> An
     return converted(maths.where(first < 0, first + count, maths.where(first < count, first, 0)), INT64)
 
 
+@_with_numpy_names
 def argmax(input: Operand, dim: int | None = None, keepdim: bool = False) -> Any:
     return _first_extreme(input, Op.MAX, dim, keepdim)
 
 
+@_with_numpy_names
 def argmin(input: Operand, dim: int | None = None, keepdim: bool = False) -> Any:
     return _first_extreme(input, Op.MIN, dim, keepdim)
 
 
+@_with_numpy_names
 def max(input: Operand, dim: Any = None, keepdim: bool = False) -> Any:
     """As in PyTorch: of everything, or (values, indices) along `dim`, or of two tiles."""
     if isinstance(dim, Operators):
@@ -131,12 +159,14 @@ def max(input: Operand, dim: Any = None, keepdim: bool = False) -> Any:
     return amax(input) if dim is None else Extremes(amax(input, dim, keepdim), argmax(input, dim, keepdim))
 
 
+@_with_numpy_names
 def min(input: Operand, dim: Any = None, keepdim: bool = False) -> Any:
     if isinstance(dim, Operators):
         return maths.minimum(input, dim)
     return amin(input) if dim is None else Extremes(amin(input, dim, keepdim), argmin(input, dim, keepdim))
 
 
+@_with_numpy_names
 def logsumexp(input: Operand, dim: Axes = None, keepdim: bool = False) -> Any:
     value = lifted(maths.real(input))
     peak = amax(value, dim, keepdim=True)
@@ -149,11 +179,13 @@ def _shifted(input: Operand, dim: int, dtype: object) -> Any:
     return value - amax(value, dim, keepdim=True)
 
 
+@_with_numpy_names
 def softmax(input: Operand, dim: int = -1, dtype: object = None, _stacklevel: int = 0) -> Any:
     weights = maths.exp(_shifted(input, dim, dtype))
     return weights * maths.reciprocal(sum(weights, dim, keepdim=True))
 
 
+@_with_numpy_names
 def log_softmax(input: Operand, dim: int = -1, dtype: object = None, _stacklevel: int = 0) -> Any:
     shifted = _shifted(input, dim, dtype)
     return shifted - maths.log(sum(maths.exp(shifted), dim, keepdim=True))
@@ -167,10 +199,12 @@ def _scanned(input: Operand, op: Op, dim: int, reverse: bool, dtype: object) -> 
     return current().scan(value, op, axis) if value.ndim else value
 
 
+@_with_numpy_names
 def cumsum(input: Operand, dim: int, reverse: bool = False, *, dtype: object = None) -> Any:
     return _scanned(input, Op.ADD, dim, reverse, dtype)
 
 
+@_with_numpy_names
 def cumprod(input: Operand, dim: int, reverse: bool = False, *, dtype: object = None) -> Any:
     return _scanned(input, Op.MUL, dim, reverse, dtype)
 

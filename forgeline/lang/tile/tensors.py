@@ -70,6 +70,8 @@ class TensorView(Operators):
             dim = self.dims[len(places)]
             if isinstance(item, slice):
                 start, step, along = indexing.cut(item, dim)
+                if along.is_unit:
+                    self._check_index(start, len(places))
                 places.append((start, step, len(dims)))
                 dims.append(along)
             else:

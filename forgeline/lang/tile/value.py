@@ -13,7 +13,7 @@ from forgeline.ir.expr import Expr
 from forgeline.ir.types import Type
 from forgeline.lang import types as public
 from forgeline.lang.expr import as_number
-from forgeline.lang.tile.engine import current
+from forgeline.lang.tile.engine import current, is_active
 from forgeline.lang.tile.errors import ShapeMismatch, TypeInferenceError
 
 if TYPE_CHECKING:
@@ -52,10 +52,25 @@ class Dim:
 UNIT = Dim(1, 1)
 
 
-class Length(int):
-    """A size in `ref` mode that remembers its axis, so that `tl.zeros(x.shape)` is masked as `x` is."""
+def _kept(name: str) -> Callable[..., Any]:
+    def operate(*operands: Any) -> Any:
+        result = getattr(int, name)(*operands)
+        return RunTimeInt(result) if type(result) is int else result
 
-    dim: Dim
+    return operate
+
+
+class RunTimeInt(int):
+    """In `ref` mode, an int that a build would not know.
+
+    One that is a tile's length remembers the axis, so that `tl.zeros(x.shape)` is masked as `x` is.
+    """
+
+    dim: Dim | None = None
+
+    __add__, __radd__, __sub__, __rsub__ = map(_kept, ("__add__", "__radd__", "__sub__", "__rsub__"))
+    __mul__, __rmul__, __mod__, __neg__ = map(_kept, ("__mul__", "__rmul__", "__mod__", "__neg__"))
+    __floordiv__, __rfloordiv__, __rshift__ = map(_kept, ("__floordiv__", "__rfloordiv__", "__rshift__"))
 
 
 def plain_number(value: object) -> bool | int | float | None:
@@ -63,12 +78,18 @@ def plain_number(value: object) -> bool | int | float | None:
     return None if isinstance(value, Operators) else as_number(value)
 
 
+def as_python(scalar: Any) -> Any:
+    """One element of a NumPy array."""
+    number = scalar.item()
+    return RunTimeInt(number) if type(number) is int else number
+
+
 def shape_text(dims: Sequence[Dim]) -> str:
     return f"[{', '.join(map(str, dims))}]"
 
 
 def axis_number(dim: object, rank: int) -> int:
-    if type(dim) is not int or not -max(rank, 1) <= dim < max(rank, 1):
+    if not isinstance(dim, int) or not -max(rank, 1) <= dim < max(rank, 1):
         raise ShapeMismatch(f"dim must be a constant from {-rank} to {rank - 1} for a value of {rank} axes, not {dim}")
     return dim % max(rank, 1)
 
@@ -137,13 +158,25 @@ class Operators:
             raise AttributeError(name)
         if name in _CONVERSIONS:
             return lambda: function("to")(self, _CONVERSIONS[name])
+        if name.startswith("new_"):
+            return lambda *args, dtype=None, device=None: function(name[4:])(*args, dtype=dtype or self.type)
         if name == "where":
             return lambda condition, other: function("where")(condition, self, other)
         return functools.partial(function(name), self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: object, **keywords: object) -> Any:
+        if not is_active():
+            arrays = (each.numpy() if isinstance(each, TileValue) else each for each in operands)
+            return getattr(ufunc, method)(*arrays, **keywords)
         name = ufunc.__name__.replace("arc", "a") if method == "__call__" else f"{ufunc.__name__}.{method}"
         return function(_NUMPY_NAMES.get(name, name))(*operands, **keywords)
+
+    def __array_function__(self, called: Any, _: object, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """In `ref` mode, any other function of NumPy can look at a tile's array."""
+        name = {"max": "amax", "min": "amin", "concatenate": "cat"}.get(called.__name__, called.__name__)
+        if not is_active() or (name not in _functions() and not isinstance(getattr(self, "data", None), Expr)):
+            return called(*(each.numpy() if isinstance(each, TileValue) else each for each in args), **keywords)
+        return function(name)(*args, **keywords)
 
     @classmethod
     def __torch_function__(cls, called: Any, _: object, args: Sequence[Any] = (), keywords: Any = None) -> Any:
@@ -179,6 +212,12 @@ class Operators:
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[axis_number(dim, self.ndim)]
 
+    def element_size(self) -> int:
+        return self.type.bytes
+
+    def is_floating_point(self) -> bool:
+        return self.type.is_float
+
     def numel(self) -> Size:
         return functools.reduce(lambda a, b: a * b, self.shape, 1)
 
@@ -193,7 +232,7 @@ _CONVERSIONS |= {"int": "int32", "long": "int64", "bool": "bool"}
 def _length(dim: Dim) -> Size:
     if not isinstance(dim.length, int) or dim.tile is None:
         return dim.length
-    length = Length(dim.length)
+    length = RunTimeInt(dim.length)
     length.dim = dim
     return length
 
@@ -237,24 +276,36 @@ class TileValue(Operators):
         return bool(self._concrete("as a Python bool here; use `if`, or tl.where"))
 
     def __int__(self) -> int:
-        return int(self.item()._concrete("as a Python int here"))
+        return int(self.scalar()._concrete("as a Python int here"))
 
     def __float__(self) -> float:
-        return float(self.item()._concrete("as a Python float here; use the functions of tl"))
+        return float(self.scalar()._concrete("as a Python float here; use the functions of tl"))
 
     def __index__(self) -> int:
         if self.type.is_float:
             raise TypeInferenceError(f"an integer is needed here, not {self.type}")
-        return int(self.item()._concrete("where Python needs an int; make it a param, or a number in the shape"))
+        return int(self.scalar()._concrete("where Python needs an int; make it a param, or a number in the shape"))
+
+    def numpy(self) -> Any:
+        """For looking at a value in `ref` mode."""
+        return self._concrete("as a NumPy array")
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
 
     def __array__(self, dtype: Any = None, copy: object = None) -> Any:
-        array = self._concrete("as a NumPy array")
+        array = self.numpy()
         return array if dtype is None else array.astype(dtype)
 
-    def item(self) -> TileValue:
+    def item(self) -> Any:
+        """As a Python number, or what stands for one."""
+        scalar = self.scalar()
+        return scalar if isinstance(self.data, Expr) else as_python(scalar.data)
+
+    def scalar(self) -> TileValue:
         if not all(dim.is_unit for dim in self.dims):
             raise ShapeMismatch(f"one number is needed here, not a tile of shape {shape_text(self.dims)}")
-        return replace(self.arranged([]), is_weak=True)
+        return TileValue(self.type, (), self.data if isinstance(self.data, Expr) else self.data.reshape(()), True)
 
     def __repr__(self) -> str:
         if isinstance(self.data, Expr):

@@ -14,7 +14,7 @@ from forgeline.lang.tile.engine import current
 from forgeline.lang.tile.errors import ShapeMismatch
 from forgeline.lang.tile.loops import Tile, as_size, dim_of
 from forgeline.lang.tile.tensors import TensorView
-from forgeline.lang.tile.value import UNIT, Dim, Length, Size, TileValue, axis_number, shape_text
+from forgeline.lang.tile.value import UNIT, Dim, RunTimeInt, Size, TileValue, axis_number, shape_text
 
 
 def _shaped(input: Operand) -> TileValue | TensorView:
@@ -27,8 +27,10 @@ def spread(given: Sequence[Any]) -> list[Any]:
 
 
 def as_dim(size: Any) -> Dim:
-    if isinstance(size, Tile | Length):
-        return dim_of(size) if isinstance(size, Tile) else size.dim
+    if isinstance(size, Tile):
+        return dim_of(size)
+    if isinstance(size, RunTimeInt) and size.dim is not None:
+        return size.dim
     length = as_size(size, "a size")
     current().check(length >= 0, Fault.REQUIREMENT, "a size must not be negative, but is ", length)
     return current().dim(length)

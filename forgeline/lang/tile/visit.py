@@ -33,7 +33,7 @@ def results(operation: p.Operation) -> tuple[p.Value, ...]:
 
 def values(body: p.Operations) -> dict[str, p.Value]:
     """Every value that is defined at any depth, by name."""
-    found = {}
+    found: dict[str, p.Value] = {}
     for operation in walk(body):
         carried = [carry.value for carry in operation.carries] if isinstance(operation, p.Loop) else []
         found |= {value.name: value for value in (*carried, *results(operation))}

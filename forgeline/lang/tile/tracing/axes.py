@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from forgeline.arith.affine import affine_of
-from forgeline.ir.expr import ONE, ZERO, Expr, Op, cast, clamp, const, eq, le, lt, maximum
+from forgeline.ir.expr import ONE, ZERO, Expr, Op, cast, clamp, const, eq, le, lt, maximum, minimum, ne
 from forgeline.ir.stmt import Fault
 from forgeline.ir.types import INT32
 from forgeline.ir.visit import substitute
@@ -137,30 +137,28 @@ class Axes:
         positions = {own.name: new.position if new else ZERO for own, new in pairs if own}
         return replace(value, dims=tuple(dims), data=self.at(value.data, positions, exists=True))
 
+    def _is_part(self, part: p.Axis, whole: p.Axis) -> bool:
+        is_partial = whole.length is whole.size and not self._builder.is_on_host(part.length)
+        return is_partial and self._builder.proves(eq(part.size, whole.size))
+
     def _shorter(self, a: Dim, b: Dim, mismatch: str) -> Dim | None:
         """The one that is a partial tile of the other; None if they are as long as each other."""
-        assert a.axis is not None and b.axis is not None
-        builder, same = self._builder, eq(a.axis.length, b.axis.length)
-        if a.axis.length is b.axis.length:
+        builder, first, second = self._builder, a.axis, b.axis
+        assert first is not None and second is not None
+        if first.length is second.length:
             return None
-        for part, whole in ((a, b), (b, a)):
-            assert part.axis is not None and whole.axis is not None
-            is_whole = whole.axis.length is whole.axis.size
-            if (
-                is_whole
-                and part.axis.length is not part.axis.size
-                and builder.proves(eq(part.axis.size, whole.axis.size))
-            ):
-                return part
+        if self._is_part(first, second) or self._is_part(second, first):
+            return a if self._is_part(first, second) else b
+        same, lengths = eq(first.length, second.length), (first.length, second.length)
         if builder.proves(same):
             return None
-        is_plain = all(axis.length.op in (Op.VAR, Op.CONST) for axis in (a.axis, b.axis))
-        if a.is_tile or b.is_tile or is_plain or is_fixed(a.axis.length) != is_fixed(b.axis.length):
-            is_named = a.axis.length in self.labels and b.axis.length in self.labels and not is_fixed(a.axis.length)
+        if all(length.op in (Op.VAR, Op.CONST) for length in lengths) or builder.proves(ne(*lengths)):
+            is_named = all(length in self.labels and not is_fixed(length) for length in lengths)
             raise ShapeMismatch(mismatch + "; if two sizes are always equal, give them one name" * is_named)
-        if not builder.check(same, Fault.CONSTRAINT, (mismatch, ": ", a.axis.length, " is not ", b.axis.length)):
-            raise ShapeMismatch(f"{mismatch}: their lengths may differ, and are known only inside the loop")
-        return None
+        if builder.check(same, Fault.CONSTRAINT, (mismatch, ": ", first.length, " is not ", second.length)):
+            return None
+        # A GPU goes on after a check has failed, and must then stay within both.
+        return self.dim(minimum(*lengths), first.size if is_fixed(first.size) else second.size)
 
     def chosen(self, rivals: Sequence[tuple[TileValue, Dim]], taken: Collection[Dim], mismatch: str) -> Dim:
         """One axis for several that are in the same place, and that is none of `taken`."""
@@ -169,11 +167,11 @@ class Axes:
             return next((dim for _, dim in rivals if dim.is_tile), UNIT)
         self._builder.visible_depth([expr_of(dim.length) for _, dim in real])
         if len({dim for _, dim in real}) > 1:
-            real.sort(key=lambda rival: -self._cost(*rival))
+            real.sort(key=lambda rival: (not rival[1].is_tile, -self._cost(*rival)))
         best = [real[0][1]]
         for _, dim in real[1:]:
             shorter = self._shorter(best[0], dim, mismatch)
-            best = [*best, dim] if shorter is None else [dim] if shorter is dim else best
+            best = [*best, dim] if shorter is None else best if shorter is best[0] else [shorter]
         found = next((dim for dim in best if dim not in taken), None)
         return found or self.dim(expr_of(best[0].length), expr_of(best[0].size), taken)
 

@@ -61,7 +61,7 @@ class Reader:
 
     def compiled(self, node: ast.stmt | ast.expr, file: str) -> CodeType:
         if node not in self._compiled:
-            tree = Rewriter().visit(copy.deepcopy(node))
+            tree: Any = Rewriter().visit(copy.deepcopy(node))
             whole = ast.Expression(tree) if isinstance(node, ast.expr) else ast.Module([tree], [])
             mode = "eval" if isinstance(node, ast.expr) else "exec"
             self._compiled[node] = compile(ast.fix_missing_locations(whole), file, mode)
@@ -204,7 +204,7 @@ class _Call:
         if not isinstance(value, Operators):
             return bool(value)
         condition = converted(value, BOOL)
-        truth: bool | TileValue = settled(condition.item()) if all(d.is_unit for d in condition.dims) else condition
+        truth: bool | TileValue = settled(condition.scalar()) if all(d.is_unit for d in condition.dims) else condition
         return truth
 
     def _condition(self, value: Any) -> bool | Expr:

@@ -31,7 +31,7 @@ def run_time_range(first: Any, second: Any = None, step: Any = 1) -> Tiling:
 
 
 def _as_python(type_: Type, value: Any) -> Any:
-    scalar = lifted(value).item()
+    scalar = lifted(value).scalar()
     is_wide_enough = scalar.type.is_float == type_.is_float and scalar.type.bits > type_.bits > 1
     return settled(scalar if is_wide_enough else converted(scalar, type_))
 

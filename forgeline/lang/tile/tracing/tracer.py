@@ -121,14 +121,14 @@ class Tracer(Engine):
     def arranged(self, value: TileValue, order: Sequence[int | None]) -> Any:
         return value.data
 
-    def dim(self, length: Size, most: Size | None = None) -> Dim:
+    def dim(self, length: Size, block: Size | None = None, most: Size | None = None) -> Dim:
         builder, expr = self.builder, expr_of(length)
         tiles = [tile._dim for tile in self._tiles if tile._dim and tile._dim.axis]
         expr = expr if expr.op is Op.VAR else builder.simplify(expr)
         if own := next((dim for dim in tiles if expr_of(dim.length) is expr), None):
             return own
         full = substitute(expr, {expr_of(dim.length).data: expr_of(dim.size) for dim in tiles})
-        bounds = [expr, *([] if most is None else [expr_of(most)]), *([full] if builder.proves(le(expr, full)) else [])]
+        bounds = [expr, *[full] * builder.proves(le(expr, full)), *(expr_of(e) for e in (block, most) if e is not None)]
         size = next(filter(is_fixed, bounds), None) or next(filter(builder.is_on_host, bounds), None)
         if size is None and (bound := builder.simplify.upper_bound(expr)) is not None and bound <= LARGEST_BLOCK:
             size = const(max(bound, 1))
