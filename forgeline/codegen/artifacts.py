@@ -65,7 +65,9 @@ class Artifacts:
             define_entry_points(program, self._symbols, self._device_module(program), shapes)
         called = [each.host_code for each in module.outside if each.host_code and each.name in program.unit.declared]
         bodies = [module.body, *(other._module.body for _, other in self._shapes if other)]
-        thorough = not module.is_scheduled or any(map(has_unrolled_scalars, bodies))
+        if module.is_hoisted:
+            program.unit.need_all_passes.clear()
+        thorough = not module.is_scheduled or (not module.is_hoisted and any(map(has_unrolled_scalars, bodies)))
         return Optimized(program.unit, called, thorough=thorough, schedules_loops=not module.is_scheduled)
 
     def _define_callees(self, unit: Unit) -> None:

@@ -172,6 +172,7 @@ class Module:
     # Each is called by its symbol, with its arguments and then the addresses of its results, and returns a status.
     callees: tuple[tuple[str, Module], ...] = ()
     is_scheduled: bool = True  # If not, nobody has chosen which loops to vectorise and unroll, so LLVM may.
+    is_hoisted: bool = False  # Whether its loops hold nothing invariant to speak of, which spares LLVM's slower passes.
 
     def outside_named(self, name: str) -> Outside | None:
         return next((each for each in self.outside if each.name == name), None)

@@ -20,4 +20,4 @@ def lower(program: Program, name: str, target: Target) -> Module:
         program = dataclasses.replace(program, body=without_checked_masks(program.body))
     program = rolled(program, lambda axis: axis.piece)
     body = lower_host(program, lambda loop: lower_parallel(loop, processor, program.signature))
-    return Module(name, target, program.signature, body, is_flat=True)
+    return Module(name, target, program.signature, body, is_flat=True, is_hoisted=True)
