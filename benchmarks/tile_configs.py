@@ -1,6 +1,7 @@
 """A tile kernel of generators/ with the config in its param files, and with the others that its back end suggests."""
 
 import importlib
+from collections.abc import Mapping
 from pathlib import Path
 
 from forgeline.contract.catalog import Catalog
@@ -13,18 +14,20 @@ from forgeline.lang.definition import Definition
 OURS, DEFAULT = "Forgeline", "default"
 
 
-def definitions(module: str, alias: str, target: Target, *, every_config: bool = False) -> dict[str, Definition]:
-    """By the name of each side. That of the param files comes first, and none comes twice."""
+def definitions(
+    module: str, alias: str, target: Target, fixed: Mapping[str, object] | None = None, *, every_config: bool = False
+) -> dict[str, Definition]:
+    """By the name of each side, all with the `fixed` params. That of the param files comes first, and none twice."""
     folder = Path(importlib.import_module(module).__file__ or "").parent
     entry, catalog = registry.find(alias), Catalog()
     params: dict[str, object] = {}
     for path in filter(Path.is_file, (folder / f"{name}.toml" for name in (entry.alias_of, entry.name))):
         settings = read_param_file(path, path.name, catalog).resolve(catalog.for_target(target), target)
         params |= {key: setting.value for key, setting in settings.items()}
-    found = {OURS: entry.define(target, params)}
+    found = {OURS: entry.define(target, params | dict(fixed or {}))}
     for config in ({}, *found[OURS].space.starts) if every_config else ():
         try:
-            other = entry.define(target, config)
+            other = entry.define(target, {**config, **(fixed or {})})
         except ForgelineError:
             continue
         if all(other.identity != each.identity for each in found.values()):

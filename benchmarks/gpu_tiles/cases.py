@@ -1,6 +1,6 @@
 """What is measured. Nothing here imports PyTorch or Triton, so that our side can be built where they are absent."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 Tensors = list[Any]
@@ -16,6 +16,7 @@ class Case(NamedTuple):
     triton: str  # "module:function", which gives a launcher for each config from the sizes.
     scalars: tuple[float, ...] = ()  # Our kernel's last arguments.
     operations: Callable[..., float] | None = None  # From the sizes, where they and not the bytes set the speed.
+    params: Mapping[str, object] = {}  # Those that the sizes fix.
 
 
 def normal(torch: Any, *shape: int) -> Any:
@@ -33,6 +34,21 @@ def _logits_and_labels(torch: Any, m: int, n: int) -> Tensors:
 _EPSILON = 1e-5
 _ROWS = ((4096, 8192), (131072, 256), (32768, 1024), (8192, 4097), (1024, 32768), (512, 131072))
 _TRITON = "benchmarks.gpu_tiles.triton_rows"
+_PRODUCTS = "benchmarks.gpu_tiles.triton_products"
+
+
+def _attention(name: str, *, is_causal: bool) -> Case:
+    return Case(
+        name,
+        "generators.tiles.attention",
+        ((4, 16, 4096, 128), (16, 16, 1024, 128), (2, 16, 4001, 128)),
+        lambda torch, *sizes: [normal(torch, *sizes) for _ in range(4)],
+        lambda torch, q, k, v: torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal),
+        f"{_PRODUCTS}:{name}",
+        operations=lambda batch, heads, length, d: (2 if is_causal else 4) * batch * heads * length**2 * d,
+        params={"head_dim": 128},
+    )
+
 
 CASES = [
     Case(
@@ -77,6 +93,18 @@ CASES = [
         lambda torch, logits, labels: torch.nn.functional.cross_entropy(logits, labels, reduction="none"),
         f"{_TRITON}:cross_entropy",
     ),
+    Case(
+        "matmul",
+        "generators.tiles.products",
+        ((4096, 4096, 4096), (8192, 8192, 1024), (2048, 2048, 2048), (4000, 4008, 4016), (2047, 2049, 2051)),
+        lambda torch, m, n, k: [normal(torch, m, k), normal(torch, k, n), normal(torch, m, n)],
+        lambda torch, a, b: a @ b,
+        f"{_PRODUCTS}:matmul",
+        (1.0,),
+        lambda m, n, k: 2 * m * n * k,
+    ),
+    _attention("attention", is_causal=False),
+    _attention("causal_attention", is_causal=True),
 ]
 
 

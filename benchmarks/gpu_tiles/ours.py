@@ -14,7 +14,7 @@ _SYMBOL = "kernel"
 
 def definitions(case: Case, target: Target, *, every_config: bool = False) -> dict[str, Definition]:
     """By the name of each side. That of the param files comes first."""
-    return tile_configs.definitions(case.module, f"{case.name}_bf16", target, every_config=every_config)
+    return tile_configs.definitions(case.module, f"{case.name}_bf16", target, case.params, every_config=every_config)
 
 
 def compiled(definition: Definition) -> bytes:
