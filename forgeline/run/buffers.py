@@ -71,7 +71,7 @@ def random_array(dtype: np.dtype[np.generic], shape: Sequence[int], random: np.r
     return np.frombuffer(random.bytes(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
 
-def contents_of(buffer: Buffer, argument: Argument) -> Array:
+def contents_of(buffer: Buffer | Array, argument: Argument) -> Array:
     array = np.asarray(buffer)
     return np.asarray(array.astype(np.uint32) << 16).view(np.float32) if argument.type == "bfloat16" else array
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from forgeline.tune.comparison import tolerance_for
 from forgeline.tune.plan import Request
 from forgeline.tune.workshop import SYMBOL, Built, Dropped, Workshop, samples_of
 
-_GPU_SECONDS, _CPU_SECONDS = 0.02, 0.08  # Spent timing one candidate.
+_GPU_SECONDS, _CPU_SECONDS = 0.03, 0.08  # Spent timing one candidate.
 _DEFAULTS_CALL_LIMIT = 60.0
 _LEAST_CALL_LIMIT, _CALL_LIMIT_IN_DEFAULTS = 2.0, 20
 _HOPELESS = 2.5  # Times the best so far.
@@ -54,7 +55,9 @@ class Bench:
 
     def _measure_default(self) -> tuple[dict[str, Any], float]:
         try:
+            start = time.monotonic()
             measurement = self._workshop.measure(self._job._replace(candidates=[self._job.reference]))
+            self.job_seconds = time.monotonic() - start
             return measurement, min(samples_of(measurement["runs"][0]))
         except Dropped as dropped:
             remedy = {

@@ -18,6 +18,7 @@ from forgeline.contract.target import Target
 from forgeline.contract.tuned import selector_for
 from forgeline.driver.tuned import tuning_digest
 from forgeline.lang.definition import Definition
+from forgeline.run.runtime_library import library_path
 from forgeline.tune import cases, report, tuned_file
 from forgeline.tune.bench import Bench
 from forgeline.tune.cases import Case
@@ -31,7 +32,8 @@ from forgeline.tune.trials import Log
 from forgeline.tune.workshop import Built, Dropped, Evaluated, Workshop
 
 _EVALUATE_LIMIT, _COMPILE_LIMIT = 60.0, 1800.0
-_SHARE_FOR_FINALS = 0.15
+_SHARE_FOR_CONTESTS = 0.1
+_JOBS_FOR_FINALS = 3.5  # What the finals cost beyond their timing, in measurements of one candidate.
 _LEAST_CONTEST_SECONDS, _MOST_CONTEST_SECONDS = 0.3, 10.0
 _GPU_CONTEST_SECONDS = 0.6  # A GPU's times hardly vary.
 
@@ -63,6 +65,10 @@ class Tuning:
             default = self._workshop.compile(evaluated, _COMPILE_LIMIT)
         except Dropped as dropped:
             raise ForgelineError(dropped.note) from None
+        if self._crew.is_local:
+            start = time.monotonic()
+            library_path()  # It is built once in a machine's life, and not out of the budget.
+            self._deadline += time.monotonic() - start
         benches = [
             Bench(self._workshop, default, signature, plan.job.target, each.inputs, self._request) for each in chosen
         ]
@@ -118,10 +124,9 @@ class Tuning:
         resumed = f"; resuming after {study.resumed} trials" if study.resumed else ""
         say(f"{title} on {bench.hardware}: the default takes {duration(bench.default_seconds)}{resumed}")
 
-        reserve = _SHARE_FOR_FINALS * seconds
         most = _GPU_CONTEST_SECONDS if self._target.has("cuda") else _MOST_CONTEST_SECONDS
-        contest = min(max(reserve * 2 / 3, _LEAST_CONTEST_SECONDS), most)
-        study.run(pool, self._crew, end - min(reserve, contest + 5))
+        contest = min(max(_SHARE_FOR_CONTESTS * seconds, _LEAST_CONTEST_SECONDS), most)
+        study.run(pool, self._crew, end - min(contest + _JOBS_FOR_FINALS * bench.job_seconds, seconds / 2))
         verdict = decide(study, incumbent, pool, contest)
         section.verdict = verdict = verdict._replace(winner=simplest(study, verdict.winner, pool))
         section.winner = study.values_of(verdict.winner)

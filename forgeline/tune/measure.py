@@ -63,6 +63,8 @@ def measure(job: MeasureJob) -> Result:
         for run in checked:
             run.call_once()
         _take_turns([run for run in (runs if job.times_reference else checked) if not run.error], job)
+    for run in runs:
+        run.read_outputs()
     measurement = {
         **describe_hardware(target),
         "regions": regions,
@@ -123,9 +125,15 @@ class _Run:
         self.quickest = time.perf_counter() - start
         for argument in signature.arguments:
             if argument.is_written:
-                self.outputs[argument.name] = np.array(contents_of(self.written[argument.name], argument), order="C")
+                self.outputs[argument.name] = np.array(self.written[argument.name], order="C")
         if signature.result_types:
             self.outputs["the result"] = np.array(result)
+
+    def read_outputs(self) -> None:
+        """As numbers, which for some types takes long enough to be left until others can have the machine."""
+        for argument in self._job.signature.arguments:
+            if argument.name in self.outputs:
+                self.outputs[argument.name] = contents_of(self.outputs[argument.name], argument)
 
     def batch(self, calls: int, written: dict[str, Buffer]) -> float:
         """The seconds that a call takes."""

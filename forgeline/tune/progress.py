@@ -59,7 +59,7 @@ class Progress:
     def trial(self, trials: Sequence[Trial]) -> None:
         """Tell of the last. The first is the default's."""
         trial, default = trials[-1], trials[0]
-        clock = f"[{time.monotonic() - self._start:4.0f}/{self._budget:g} s]"
+        clock = f"[{time.monotonic() - self._start:4.0f}/{self._budget:.0f} s]"
         what = changes(trial.values, default.values)
         earlier = min((each.seconds for each in trials[:-1] if each.seconds), default=0.0)
         best = min(filter(None, [earlier, trial.seconds]), default=0.0)

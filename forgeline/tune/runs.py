@@ -14,13 +14,12 @@ from forgeline.contract.errors import ForgelineError
 from forgeline.contract.executors import Executor, LocalExecutor
 from forgeline.contract.remote import cluster_executor
 from forgeline.contract.target import Target
-from forgeline.run.runtime_library import library_path
 from forgeline.tune.hardware import measurable, runs_here
 from forgeline.tune.library import Tuning
 from forgeline.tune.plan import Plan, Request
 from forgeline.tune.study import Crew
 
-_GPU_MEASURERS = 3  # Starting a GPU's driver takes far longer than timing, so several processes do that at once.
+_GPU_MEASURERS = 4  # Starting a GPU's driver takes far longer than timing, so several processes do that at once.
 
 
 def tune_all(plans: Sequence[Plan], request: Request, cluster: str | None = None) -> int:
@@ -42,9 +41,9 @@ def tune_all(plans: Sequence[Plan], request: Request, cluster: str | None = None
             try:
                 plan = measurable(list(variants), can_measure, cluster)
                 if cluster:
-                    crew = Crew(builders, builders)  # The workers keep compiling apart from a CPU's measurements.
+                    # The workers themselves keep compiling apart from a CPU's measurements.
+                    crew = Crew(builders, builders, is_local=False)
                 else:
-                    library_path()  # Built once in a machine's life, and not out of the budget.
                     local.keep_warm(builders)
                     crew = Crew(builders, _GPU_MEASURERS * Target.parse(plan.job.target).has("cuda"))
                 Tuning(plan, request, executor, crew).run(pool)

@@ -26,6 +26,7 @@ class Crew(NamedTuple):
 
     builders: int
     measurers: int  # 0 if a measurement must have this machine to itself.
+    is_local: bool = True
 
 
 class _Candidate(NamedTuple):

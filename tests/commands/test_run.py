@@ -161,3 +161,25 @@ def test_passes_lists_every_step_and_shows_the_ir_that_is_asked_for(project):
     assert "vectorized(" not in after
     assert re.search(r"^partition loops +[\d.]+ +\d+ +\d+$", after, re.MULTILINE)
     assert "did you mean 'simplify'" in project.forgeline("passes", "//a:turn", "--show", "simplfy", status=1).err
+
+
+def test_a_tile_kernel_gets_named_sizes_and_valid_indices(tmp_path):
+    project = Project(tmp_path).rules('env.GeneratorLibrary(name="pick", srcs=["pick.py"])')
+    source = """
+        from typing import Annotated
+        import forgeline as fl
+        from forgeline.lang import tile as tl
+
+        @tl.kernel
+        def pick(
+            ids: Annotated[fl.Tensor, fl.In(fl.Int(32), "count")],
+            table: Annotated[fl.Tensor, fl.In(fl.Float(32), "rows")],
+            out: Annotated[fl.Tensor, fl.Out(fl.Float(32), "count")],
+        ) -> None:
+            for items in tl.tile(out.shape[0]):
+                out[items] = table[ids[items]]
+    """
+    np.save(project.write({"pick.py": source}) / "table.npy", np.float32([2, 3, 5]))
+    project.forgeline("run", "//:pick", "count=99", "table=table.npy", "out=out.npy", "--seconds=0")
+    picked = np.load(project / "out.npy")
+    assert (picked.shape, set(picked)) == ((99,), {2, 3, 5})

@@ -12,7 +12,6 @@ from forgeline.contract.executors import LocalExecutor
 from forgeline.contract.host import with_local_gpus
 from forgeline.contract.jobs import EvaluateJob
 from forgeline.contract.target import Target
-from forgeline.run.runtime_library import library_path
 from forgeline.tune.library import Tuning
 from forgeline.tune.plan import Plan, Request
 from forgeline.tune.study import Crew
@@ -54,7 +53,6 @@ def tune(folder, generator, target, budget, *words):
     chosen = with_local_gpus(Target.parse(target))
     job = EvaluateJob(["source.py"], ["."], {}, generator, str(chosen), {}, {}, Site("SConstruct"))
     plan = Plan(generator, target, generator, job, (), (), "a.tuned.toml", "a.html", "state")
-    library_path()
     with contextlib.closing(LocalExecutor(str(folder))) as executor, ThreadPoolExecutor(3) as pool:
         tuning = Tuning(plan, Request(folder, budget, words), executor, Crew(1, int(chosen.has("cuda"))))
         tuning.run(pool)

@@ -66,7 +66,9 @@ def tables(project):
 
 @pytest.fixture(scope="module")
 def eventful(tmp_path_factory):
-    project = sleeper(tmp_path_factory.mktemp("eventful"), last=7).write({"nap.tuned.toml": "[target.wasm]\nkind = 2"})
+    project = sleeper(tmp_path_factory.mktemp("eventful"), last=7).write(
+        {"nap.tuned.toml": "kind = 0\n[target.wasm]\nkind = 2"}
+    )
     return project, project.forgeline("tune", "//:nap", "--budget=200", "--call-limit=1")
 
 

@@ -80,7 +80,8 @@ def _evaluate(context: Context) -> list[Variant]:
     targets = context.platform.targets(context.features)
     variants = []
     for target in targets:
-        settings = _settings(context, files, target)
+        table = tuned.table_for([each for file in files for each in file.tuned], context.platform, target)
+        settings = _settings(context, files, target, table)
         if unset := [key for key in context.get("_left_to_aliases") if key not in settings]:
             context.unsuitable(f"{context.rule.label} needs a value for {unset[0]}; set it, or use one of the aliases")
         values = {key: setting.value for key, setting in settings.items()}
@@ -90,7 +91,7 @@ def _evaluate(context: Context) -> list[Variant]:
         stem = context.intermediate(f"{context.name}-{detail}" if detail else context.name)
         made = {role: f"{stem}.{role}" for role in ("definition", "sites", "params", "externs", "space")}
         variant = Variant(target, settings, made["definition"], made["sites"], made["params"], made["externs"], job)
-        if table := tuned.table_for([each for file in files for each in file.tuned], context.platform, target):
+        if table:
             job = job._replace(tuned=_told_of(table, context, files, job))
             variant = variant._replace(settings=params.merge(_tuned_settings(table), settings), job=job, table=table)
             made["stale"] = f"{stem}.stale"
@@ -113,13 +114,19 @@ def _evaluate(context: Context) -> list[Variant]:
     return variants
 
 
-def _settings(context: Context, files: Sequence[params.ParamFile], target: Target) -> dict[str, params.Setting]:
-    """All but those of the tables that the tuner wrote."""
-    return params.merge(
+def _settings(
+    context: Context, files: Sequence[params.ParamFile], target: Target, table: tuned.Table | None
+) -> dict[str, params.Setting]:
+    """All but those of the tuner's table, which wins over whatever else is in the tuned file."""
+    measured = table.sites if table else {}
+    merged = params.merge(
         *(file.resolve(context.platform, target) for file in files),
         params.rule_settings(context.get("params", target), context.rule.site),
         context.analysis.overrides.get(context.rule.label, {}),
     )
+    return {
+        key: each for key, each in merged.items() if not (key in measured and each.site.file.endswith(tuned.SUFFIX))
+    }
 
 
 def _tuned_settings(table: tuned.Table) -> dict[str, params.Setting]:
@@ -129,7 +136,7 @@ def _tuned_settings(table: tuned.Table) -> dict[str, params.Setting]:
 
 def _told_of(table: tuned.Table, context: Context, files: Sequence[params.ParamFile], job: EvaluateJob) -> tuned.Tuned:
     try:
-        values = {key: setting.value for key, setting in _settings(context, files, table.target).items()}
+        values = {key: setting.value for key, setting in _settings(context, files, table.target, table).items()}
     except ForgelineError:  # The user's selectors need not be sound for a target that is not being built.
         values = dict(job.params)
     return tuned.Tuned(shapes=table.shapes, digest=table.digest, target=str(table.target), params=values)
