@@ -44,3 +44,9 @@ class Callable:
         placed = ForgelineError(message, error.site or user_site())
         placed.code = error.code
         return placed
+
+
+def cuda_check(*, stream: object = None) -> None:
+    """Wait for the stream, and raise if a kernel that was compiled in this process found a fault."""
+    with blame(user_site()):
+        hook.cuda_check(stream)

@@ -46,6 +46,12 @@ def layout_function(name: str) -> Callable[..., None]:
     return glue.layout_function(name)
 
 
+def cuda_check(stream: object) -> None:
+    from forgeline.run import glue
+
+    glue.check_function()(stream=stream)
+
+
 def function_files(
     definitions: Sequence[Definition], function: str, kinds: Collection[str], labels: Sequence[str] = ()
 ) -> dict[str, bytes]:

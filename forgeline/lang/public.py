@@ -6,7 +6,7 @@ from forgeline.contract.data import data_path
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.errors import ForgelineError as HalideError
 from forgeline.lang.absent import AutoSchedulerResults, link_modules, load_plugin
-from forgeline.lang.callable import Callable
+from forgeline.lang.callable import Callable, cuda_check
 from forgeline.lang.context import AutoschedulerParams, GeneratorContext, active_generator_context
 from forgeline.lang.enums import (
     ArgInfoDirection,
@@ -218,7 +218,8 @@ __all__ = [  # noqa: RUF022
     "target_has_feature", "target_natural_vector_size", "target_os_is", "trunc", "u16", "u16_sat", "u32", "u32_sat",
     "u64", "u64_sat", "u8", "u8_sat", "undef", "unsafe_promise_clamped", "user_context_value", "vars",
     "widen_right_add", "widen_right_mul", "widen_right_sub", "widening_add", "widening_mul", "widening_shift_left",
-    "widening_shift_right", "widening_sub", "function", "stream", "In", "InOut", "Out", "Tensor",
+    "widening_shift_right", "widening_sub", "function", "stream", "cuda_check",
+    "In", "InOut", "Out", "Tensor",
     "register_tunable", "BooleanFragment", "EnumFragment", "IntegerFragment", "PowerOfTwoFragment",
     "RegisterTunableArgTypes", "TunableNameConflict", "TunableTypeNotSupported",
 ]

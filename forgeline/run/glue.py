@@ -51,6 +51,14 @@ def layout_function(name: str) -> Callable[..., None]:
     return function
 
 
+@cache
+def check_function() -> Callable[..., None]:
+    """An extension's `cuda_check`."""
+    create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_int)
+    function: Callable[..., None] = create(("fl_py_check_function", runtime()))(ForgelineError, _ONE_ERROR_TYPE)
+    return function
+
+
 def start_glue() -> None:
     """From now on the runtime's errors are left for Python to raise, and its printing goes to `sys.stdout`."""
     ctypes.PYFUNCTYPE(ctypes.c_int)(("fl_py_start", runtime()))()

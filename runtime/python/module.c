@@ -11,6 +11,7 @@ struct fl_py_export {
 
 int fl_py_start(void);
 void *fl_py_create_function(const struct fl_py_export *exported, void *error_type, void *code_owner, int options);
+void *fl_py_check_function(void *error_type, int options);
 void *fl_py_create_module(const char *name, const struct fl_py_export *exports);
 void *fl_py_run(void *module, const char *source, void (*const *functions)(void), int count);
 
@@ -94,6 +95,10 @@ static const struct fl_py_export OWN_EXPORTS[] = {
      "cuda_check(*, stream=None)\n--\n\nWait for the stream, and raise if a kernel found a fault.", NULL},
     {NULL, NULL, NULL, NULL, NULL},
 };
+
+void *fl_py_check_function(void *error_type, int options) {
+    return fl_py_create_function(&OWN_EXPORTS[0], error_type, NULL, options);
+}
 
 static int add_functions(PyObject *module, PyObject *error_type, const struct fl_py_export *exports) {
     int status = 0;
