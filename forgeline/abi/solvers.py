@@ -111,7 +111,7 @@ def description(shape: SolverShape) -> Record:
     tables = (
         [(each.name, each.size, each.stride, each.work, each.row) for each in shape.pools],
         [(each.name, first, len(each.operands)) for each, first in zip(shape.factors, firsts, strict=False)],
-        [(each.name, each.code, each.size, each.stride, each.pool) for each in operands],
+        [(each.name, each.code, each.size, each.stride, each.pool, each.kept) for each in operands],
     )
     counts = _integers(SCALAR_TYPES[shape.type].packed, shape.lanes, *map(len, tables), int(shape.is_on_device))
     rows = (tuple(Record((Pointer(row[0]), *_integers(*row[1:]))) for row in table) for table in tables)

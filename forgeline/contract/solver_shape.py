@@ -40,6 +40,7 @@ class Operand:
     size: int
     stride: int
     pool: int = -1
+    kept: int = 0  # The scalars that are stored for each factor, in the order of this variable.
 
     @property
     def kind(self) -> Kind:

@@ -55,7 +55,8 @@ static int run_step(fl_rt_solver_t *solver, const fl_solver_options_t *options, 
         next = (void **)memcpy(next, own, sizeof own) + COUNT_OF(own);
     }
     for (operand_t *operand = solver->operands; operand < solver->operands + solver->shape->operand_count; operand++) {
-        if (operand->shape->pool >= 0) *next++ = &operand->slices, *next++ = &operand->indices;
+        if (operand->shape->pool >= 0)
+            *next++ = &operand->slices, *next++ = &operand->indices, *next++ = &operand->kept;
         if (operand->shape->kind != EACH_CONSTANT) *next++ = &operand->constants;
     }
     const int status = solver->step(solver->argv);

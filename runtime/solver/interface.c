@@ -13,6 +13,7 @@ void fl_rt_solver_destroy(fl_rt_solver_t *solver) {
         operand_t *operand = &solver->operands[k];
         free_column(solver, &operand->slices);
         free_column(solver, &operand->indices);
+        free_column(solver, &operand->kept);
         free_column(solver, &operand->constants);
         free(operand->given_indices);
         free(operand->given_constants);

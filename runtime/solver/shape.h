@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    int32_t kind, size, stride, pool; /* no pool is -1 */
+    int32_t kind, size, stride, pool, kept; /* no pool is -1 */
 } operand_shape_t;
 
 typedef struct {
@@ -55,7 +55,7 @@ typedef struct {
     uint32_t *given_indices;
     uint8_t *given_constants;
     int32_t index_count, constant_count; /* -1 until they are set */
-    column_t slices, indices;            /* of a variable: the factors, sorted by it */
+    column_t slices, indices, kept;      /* of a variable: the factors, sorted by it */
     column_t constants;                  /* of a variable, the sequential constants in that order; else the table */
 } operand_t;
 

@@ -152,10 +152,11 @@ static int fill_slices(const view_t *view, const piece_t *pieces, int32_t wide_c
     int64_t slices = 0, turns = 0;
     for (int32_t p = 0; p < count; p += p < wide_count ? 1 : lanes, slices++) turns += turns_of(view, &pieces[p]);
     int status = resize_column(solver, &operand->slices, FL_INT32, slices * SLICE_FIELDS * lanes, name);
-    if (!status) status = resize_column(solver, &operand->indices, FL_INT32, turns * lanes * view->index_width, name);
-    if (status) return status;
-    status =
-        resize_column(solver, &operand->constants, solver->shape->type, turns * lanes * view->constant_width, name);
+    const int64_t places = turns * lanes;
+    const int32_t real = solver->shape->type;
+    if (!status) status = resize_column(solver, &operand->indices, FL_INT32, places * view->index_width, name);
+    if (!status) status = resize_column(solver, &operand->constants, real, places * view->constant_width, name);
+    if (!status) status = resize_column(solver, &operand->kept, real, places * operand->shape->kept, name);
     int32_t *record = overwritten(&operand->slices);
     for (int32_t p = 0, turn = 0, taken; p < count && !status; p += taken, record += SLICE_FIELDS * lanes) {
         taken = p < wide_count ? 1 : count - p < lanes ? count - p : lanes;

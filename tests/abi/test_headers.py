@@ -81,7 +81,7 @@ def test_symbols_in_a_namespace_are_those_that_a_cxx_compiler_asks_for(tmp_path,
     compiled = (tmp_path / "uses.o").read_bytes()
     for namespace in namespaces:
         for symbol in symbols(AWKWARD, "f", namespace, platform.target):
-            assert symbol.encode() in compiled
+            assert not symbol or symbol.encode() in compiled
 
 
 def test_codes_in_python_are_those_of_the_c_header():

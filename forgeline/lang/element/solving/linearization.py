@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from forgeline.ir.expr import Expr
-from forgeline.lang.element.solving.model import SQUARED_NORM, Term
+from forgeline.lang.element.solving.model import Term
 from forgeline.lang.element.values import algebra, derivatives
 from forgeline.lang.element.values.algebra import ONE, dot, mul
 from forgeline.lang.element.values.manifolds import Manifold
@@ -36,8 +36,7 @@ class Linearization:
 
     def __init__(self, term: Term, manifolds: Mapping[int, Manifold]) -> None:
         self.term, self.residual, self._manifolds = term, list(term.residual), manifolds
-        slope = derivatives.push_forward([term.loss], {SQUARED_NORM: ONE})
-        loss, self.weight = algebra.substituted([term.loss, *slope], {SQUARED_NORM: dot(self.residual, self.residual)})
+        loss, self.weight = term.loss_and_weight
         self.cost = mul(loss, algebra.number(0.5))
 
     @cached_property

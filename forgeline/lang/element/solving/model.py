@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from forgeline.contract.signature import Argument, Role, Signature
 from forgeline.contract.solver_shape import FactorShape, Kind, Operand, PoolShape, SolverShape
 from forgeline.contract.target import Target
-from forgeline.ir.expr import Expr, var
+from forgeline.ir.expr import Expr, Op, var
 from forgeline.ir.module import Module
 from forgeline.ir.types import FLOAT64, Type
+from forgeline.ir.visit import postorder
+from forgeline.lang.element.values import algebra
 from forgeline.lang.element.values.algebra import REAL
+from forgeline.lang.element.values.derivatives import push_forward
 from forgeline.lang.element.values.manifolds import Manifold
 
 LARGEST_BLOCK = 16  # The code that factors a block grows as the cube of its size.
@@ -39,6 +42,10 @@ def chunk_size(type_: Type) -> int:
 
 def padded(size: int, type_: Type) -> int:
     return -(-size // chunk_size(type_)) * chunk_size(type_)
+
+
+def _is_costly(expr: Expr) -> bool:
+    return expr.op is Op.INTRINSIC and expr.data not in ("sqrt", "abs", "floor", "ceil", "trunc", "round")
 
 
 class Section(NamedTuple):
@@ -102,6 +109,23 @@ class Term:
     def storage(self, place: int) -> list[Expr]:
         return symbols(f"x{place}", self.operands[place].size)
 
+    @cached_property
+    def loss_and_weight(self) -> list[Expr]:
+        slope = push_forward([self.loss], {SQUARED_NORM: algebra.ONE})
+        return algebra.substituted([self.loss, *slope], {SQUARED_NORM: algebra.dot(self.residual, self.residual)})
+
+    @cached_property
+    def _costly(self) -> list[Expr]:
+        speeds = {each: var(f"{each.data}.speed", REAL) for place in self.variables for each in self.storage(place)}
+        roots = [*push_forward(self.residual, speeds), self.loss_and_weight[1]]
+        reached = [*roots, *(arg for node in postorder(roots, lambda e: not _is_costly(e)) for arg in node.args)]
+        return list(dict.fromkeys(filter(_is_costly, reached)))
+
+    def costly(self, place: int) -> list[Expr]:
+        """The calls in its derivatives that are dearer than a load, but for those of this operand alone."""
+        own = {each.data for each in (*self.storage(place), algebra.EPSILON)}
+        return [call for call in self._costly if not call.free <= own]
+
     def buffer(self, place: int, what: str) -> str:
         return f"{self.name}.{place}.{what}"
 
@@ -132,6 +156,12 @@ class Problem:
             pool.name, size, padded(size, self.type), work, padded(sum(pool.setup_sizes.values()), self.type)
         )
 
+    def _factor_shape(self, term: Term) -> FactorShape:
+        kept = {place: len(term.costly(place)) for place in term.variables}
+        return FactorShape(
+            term.name, tuple(replace(each, kept=kept.get(at, 0)) for at, each in enumerate(term.operands))
+        )
+
     def _buffers(self) -> Iterator[tuple[str, Role, str]]:
         """In the order in which the runtime passes them. It fills the inputs, and reads the state and the trials."""
         real = self.type.name
@@ -144,13 +174,14 @@ class Problem:
             for place, operand in enumerate(term.operands):
                 if operand.is_variable:
                     yield from ((term.buffer(place, what), "input", "int32") for what in ("slices", "indices"))
+                    yield term.buffer(place, "kept"), "output", real
                 if operand.kind is not Kind.SEQUENTIAL:
                     yield term.buffer(place, "constants"), "input", real
 
     @property
     def shape(self) -> SolverShape:
         pools = tuple(map(self._pool_shape, self.pools))
-        factors = tuple(FactorShape(term.name, term.operands) for term in self.terms)
+        factors = tuple(map(self._factor_shape, self.terms))
         return SolverShape(self.type.name, self.lanes, pools, factors, self.is_on_device)
 
     @cached_property

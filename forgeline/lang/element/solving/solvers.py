@@ -128,7 +128,7 @@ class Solver:
 
     def __call__(self, target: object = None, **params: object) -> Any:
         """A new, empty solver. Each target and set of params is compiled once."""
-        key = repr((str(target), params))
+        key = repr((str(compiler_target(target, "HL_JIT_TARGET")), params))
         if key not in self._classes:
             self._classes[key] = self.compile_to_callable(target, params)
         return self._classes[key]()

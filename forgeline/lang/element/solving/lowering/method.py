@@ -89,7 +89,8 @@ class _Method:
         for pool in pools:
             for term, place in self._problem.views(pool):
                 terms = share(self._shares[term.name], place)
-                self._schedule.sweep(f"{share.__name__}_{term.name}_{term.operands[place].name}", term, place, terms)
+                name = f"{share.__name__}_{term.name}_{term.operands[place].name}"
+                self._schedule.sweep(name, term, place, terms, term.costly(place) if share is Shares.setup else ())
             self._schedule.fold(pool.name, len(terms))
 
     def write(self) -> None:
@@ -132,7 +133,7 @@ class _Method:
 
 def lower_solver(problem: Problem, name: str, target: Target) -> Module:
     """The result needs no passes."""
-    schedule = Schedule(problem)
+    schedule = Schedule(problem, target)
     host, buffers = schedule.host, [each for each in problem.signature.arguments if each.is_buffer]
     host.emit(If(IS_QUERY, (Return(),)))
     if schedule.on_gpu:

@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from forgeline.contract.target import Target
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import Expr, Op, var
 from forgeline.ir.module import Kernel, KernelBuffer
@@ -37,7 +38,8 @@ def _partial(place: Expr, which: int) -> Expr:
 
 
 class Schedule:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, target: Target) -> None:
+        self._has_quick_division = target.has("cuda") and not target.has("cuda_emulated")
         self.problem, self.on_gpu = problem, problem.is_on_device
         self.host = Code(problem.type, "host.")
         self.kernels: list[Kernel] = []
@@ -77,17 +79,26 @@ class Schedule:
                 for which, total in enumerate(held):
                     code.assign(_partial(self._filled + place, which), total)
 
-    def sweep(self, name: str, term: Term, place: int, terms: Sequence[Expr], *, is_total: bool = False) -> None:
+    def sweep(
+        self,
+        name: str,
+        term: Term,
+        place: int,
+        terms: Sequence[Expr],
+        kept: Sequence[Expr] = (),
+        *,
+        is_total: bool = False,
+    ) -> None:
         """Write each variable's rows of sums; or with `is_total`, give the next control a sum at the trial values."""
         code, slices = Code(self.problem.type), term.buffer(place, "slices")
         count = extent(slices) // (SLICE_FIELDS * self.problem.lanes)
 
         def one_slice(number: Expr, lane: Expr | None) -> None:
-            sweep = Sweep(code, self.problem, term, place, number, lane, "trial" if is_total else "values")
+            sweep = Sweep(code, self.problem, term, place, number, lane)
             if is_total:
                 self._give(code, number, [sweep.total(terms[0])])
             else:
-                sweep.write_rows(terms)
+                sweep.write_rows(terms, kept, is_quick=self._has_quick_division)
 
         if self.on_gpu:
             number = code.let("slice", BLOCK * (_THREADS // WARP) + THREAD // WARP)

@@ -15,7 +15,7 @@ from forgeline.contract.solver_shape import Kind
 from forgeline.ir.expr import Expr
 from forgeline.lang.element.solving.linearization import Linearization, Rows, Vector, added, applied, scaled, transposed
 from forgeline.lang.element.solving.lowering.blocks import lower_triangle
-from forgeline.lang.element.solving.lowering.sweeps import ACTIVE, follows
+from forgeline.lang.element.solving.lowering.sweeps import ACTIVE, follows, kept_symbols
 from forgeline.lang.element.solving.model import Problem, Term, symbols
 from forgeline.lang.element.values import algebra
 from forgeline.lang.element.values.algebra import ZERO, dot, mul
@@ -38,7 +38,9 @@ class Shares:
 
     def product(self, place: int) -> Vector:
         moving = [other for other in self._pools if other != place or place != self.eliminated]
-        return self._linear.product(place, {other: self._direction(other) for other in moving}, self._weight)
+        sums = self._linear.product(place, {other: self._direction(other) for other in moving}, self._weight)
+        kept = zip(self._term.costly(place), kept_symbols(self._term, place), strict=True)
+        return algebra.substituted(sums, dict(kept))
 
     def _left_after_elimination(self, columns: Rows) -> Rows:
         """Each column times W - W J C⁻¹ Jᵀ W, where J is the eliminated variable's: the part that it cannot absorb."""

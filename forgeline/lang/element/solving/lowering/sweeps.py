@@ -6,7 +6,8 @@ The runtime sorts the factors by one operand, and deals them to slices of lanes 
     slice 1, narrow    each lane has a point of its own, and writes its own row
 
 A lane is a thread of a warp or a lane of a vector. It keeps its sums in registers, and whatever depends only on its own
-variable is computed once. No Jacobian is stored: deriving it again costs less than fetching it.
+variable is computed once. No Jacobian is stored, since its arithmetic costs less than fetching it; only the results of
+sines, logarithms and the like are.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from forgeline.contract.solver_shape import Kind
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import Expr, Op, var
 from forgeline.ir.stmt import Let
-from forgeline.ir.types import FLOAT64, INT32, Type
+from forgeline.ir.types import FLOAT32, FLOAT64, INT32, Type
 from forgeline.ir.visit import postorder, rewrite
 from forgeline.lang.element.order import as_lets
 from forgeline.lang.element.solving.lowering.code import Code, count_of, integer, span, warp_sum
@@ -35,6 +36,11 @@ _INDEXED = (Kind.SHARED, Kind.FIRST, Kind.SECOND, Kind.INDEXED)
 def follows(place: int) -> Expr:
     """1 where this operand is the variable after the lane's own, and otherwise 0."""
     return var(f"follows{place}", REAL)
+
+
+def kept_symbols(term: Term, place: int) -> list[Expr]:
+    """What stands for each of `Term.costly`, once a sweep has stored them."""
+    return symbols("kept", len(term.costly(place)))
 
 
 def turns_in(slices: str, count: Expr, lanes: int) -> Expr:
@@ -60,10 +66,7 @@ def _transposed(vectors: Sequence[Expr]) -> list[Expr]:
 class Sweep:
     """The code of one slice of the factors as they are sorted by operand `place`. On a GPU, it is that of one lane."""
 
-    def __init__(
-        self, code: Code, problem: Problem, term: Term, place: int, number: Expr, lane: Expr | None, values: str
-    ) -> None:
-        self._values = values
+    def __init__(self, code: Code, problem: Problem, term: Term, place: int, number: Expr, lane: Expr | None) -> None:
         self._code, self._problem, self._term, self._place = code, problem, term, place
         self._width = problem.lanes
         self._lane, self._lanes = (ir.ZERO, self._width) if lane is None else (lane, 1)
@@ -88,7 +91,11 @@ class Sweep:
         )
         return [vector for square in joined for vector in _transposed(square)][:size]
 
-    def _bindings(self, turn: Expr) -> dict[str, Expr]:
+    def _kept(self, turn: Expr) -> list[Expr]:
+        buffer, count = self._term.buffer(self._place, "kept"), len(self._term.costly(self._place))
+        return [self._across(buffer, self._problem.type, (turn * count + k) * self._width) for k in range(count)]
+
+    def _bindings(self, turn: Expr, source: str) -> dict[str, Expr]:
         """A load for every symbol that the sums may use. Those that they do not use cost nothing."""
         problem, term, width = self._problem, self._term, self._width
         indexed = [at for at, each in enumerate(term.operands) if each.kind in _INDEXED and at != self._place]
@@ -100,6 +107,7 @@ class Sweep:
             )
             for k, symbol in enumerate(sequential)
         }
+        found |= zip(kept_symbols(term, self._place), self._kept(turn), strict=True)
         one, zero = ir.const(1, self._real), ir.const(0, self._real)
         end = self._across(self._slices, INT32, self._record + _END * width)
         found[ACTIVE] = ir.select(ir.lt(turn, end), one, zero)
@@ -119,7 +127,7 @@ class Sweep:
                 is_next = ir.eq(self._across(buffer, INT32, first), self._across(own[0], INT32, own[1]) + 1)
                 found[follows(at)] = ir.select(is_next, one, zero)
             pool = problem.pools[operand.pool] if operand.is_variable else None
-            buffer = pool.buffer(self._values) if pool else term.buffer(at, "constants")
+            buffer = pool.buffer(source) if pool else term.buffer(at, "constants")
             values = self._gathered(buffer, ir.ZERO, operand.stride, operand.size, indices)
             found |= zip(term.storage(at), values, strict=True)
             for name in ("direction", "factor") if pool else ():
@@ -129,12 +137,15 @@ class Sweep:
                 found |= zip(symbols(f"{name}{at}", size), values, strict=True)
         return {symbol.data: value for symbol, value in found.items()}
 
-    def _sums(self, terms: Sequence[Expr]) -> list[Expr]:
+    def _sums(self, terms: Sequence[Expr], kept: Sequence[Expr], source: str, *, is_quick: bool) -> list[Expr]:
         code, turn = self._code, var("turn")
         sums = code.registers(self._real, len(terms))
         running = symbols("running", len(terms))
-        bindings = self._bindings(turn) | {symbol.data: ir.var(symbol.data, self._real) for symbol in running}
-        results = algebra.concretise(map(_added_last, running, terms), self._real, bindings)
+        bindings = self._bindings(turn, source) | {symbol.data: ir.var(symbol.data, self._real) for symbol in running}
+        results = algebra.concretise([*map(_added_last, running, terms), *kept], self._real, bindings)
+        if is_quick:
+            memo: dict[Expr, Expr] = {}
+            results = [rewrite(result, _with_quick_division, memo=memo) for result in results]
 
         def varies(expr: Expr) -> bool:
             return any(name == turn.data or name.startswith("running.") for name in expr.free)
@@ -149,7 +160,7 @@ class Sweep:
         with code.loop("turn", self._field(_COMMON, _FIRST_TURN), self._field(_COMMON, _LAST_TURN)) as counter:
             names |= {turn: counter} | {bindings[each.data]: total for each, total in zip(running, sums, strict=True)}
             results = [rewrite(result, lambda expr: expr, memo=names) for result in results]
-            for total, result in zip(sums, self._in_order(results), strict=True):
+            for total, result in zip([*sums, *self._kept(counter)], self._in_order(results), strict=False):
                 code.assign(total, result)
         return sums
 
@@ -164,12 +175,13 @@ class Sweep:
         return [shown.get(value, value) for value in values]
 
     def total(self, term: Expr) -> Expr:
-        """The sum over the whole slice, in float64."""
-        wide = ir.cast(FLOAT64, self._sums([term])[0])
+        """The sum over the whole slice at the trial values, in float64."""
+        wide = ir.cast(FLOAT64, self._sums([term], (), "trial", is_quick=False)[0])
         return warp_sum(wide) if self._lanes == 1 else ir.node(Op.REDUCE, FLOAT64, (wide,), int(Op.ADD))
 
-    def write_rows(self, terms: Sequence[Expr]) -> None:
-        code, sums = self._code, self._sums(terms)
+    def write_rows(self, terms: Sequence[Expr], kept: Sequence[Expr], *, is_quick: bool) -> None:
+        """And store `kept` for each factor. `is_quick` allows inexact division."""
+        code, sums = self._code, self._sums(terms, kept, "values", is_quick=is_quick)
         buffer = self._problem.pools[self._term.operands[self._place].pool].buffer("rows")
         is_wide = ir.ne(self._field(_COMMON, _IS_WIDE), 0)
 
@@ -200,6 +212,15 @@ class Sweep:
         with code.branch(~is_wide):
             for lane in range(self._lanes):
                 write(lane, [half(square[lane % chunk], lane // chunk) for square in squares])
+
+
+def _with_quick_division(expr: Expr) -> Expr:
+    """On a GPU, exact division is a call, which the loads after it wait for. The reciprocal is one instruction, and is
+    off by at most one unit in the last place. That may bend a step, but the cost that judges it stays exact."""
+    if expr.op is not Op.DIV or expr.type is not FLOAT32:
+        return expr
+    inverse = ir.intrinsic("fast_inverse", FLOAT32, expr.args[1])
+    return inverse if ir.constant_of(expr.args[0]) == 1 else expr.args[0] * inverse
 
 
 def _is_worth_keeping(expr: Expr) -> bool:

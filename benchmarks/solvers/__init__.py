@@ -1,0 +1,1 @@
+"""Bundle adjustment beside SciPy, Ceres and Caspar."""
