@@ -100,7 +100,8 @@ def _check(workload: Workload, options: argparse.Namespace) -> None:
     field = Field(*pickle.loads(lzma.decompress((options.folder / f"{workload.name}.xz").read_bytes())))
     *inputs, blank = (each.item() if each.ndim == 0 else each for each in workload.arguments(*options.size))
     buffers = [fl.Buffer(each) if isinstance(each, np.ndarray) else each for each in inputs]
-    sound, outputs = [], []
+    sound = []
+    outputs: list[workloads.Array] = []
     for values, code in field.candidates:
         output = fl.Buffer(workloads.aligned(np.ones_like(blank)))
         output.copy_to_device(fl.Target(field.target))

@@ -19,8 +19,8 @@ def plan_for(source: str, generator: str, target: str, scratch: Path) -> Plan:
     """`source` starts at generators/. What a run writes goes in `scratch`."""
     path = Path("generators", source)
     job = EvaluateJob([str(path)], [str(path.parent)], {}, generator, target, {}, {}, Site(str(path)))
-    files = (str(scratch / f"{generator}{ending}") for ending in (".tuned.toml", ".html", ".trials"))
-    return Plan(generator, target, generator, job, (), (), *files)
+    tuned, report, state = (str(scratch / f"{generator}{ending}") for ending in (".tuned.toml", ".html", ".trials"))
+    return Plan(generator, target, generator, job, (), (), tuned, report, state)
 
 
 def default_of(workshop: Workshop) -> Built:

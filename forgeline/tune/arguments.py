@@ -75,7 +75,8 @@ class Arguments:
     def _drawn(self, argument: Argument, fill: Fill, count: int, random: np.random.Generator) -> Array:
         dtype = element_type(argument)
         if dtype.kind == "f":
-            return random.uniform(*fill.values or (-self._inputs.is_signed, 1), count).astype(dtype)
+            start, end = fill.values or (-1.0 * self._inputs.is_signed, 1.0)
+            return random.uniform(start, end, count).astype(dtype)
         if not fill.values or dtype.kind == "b":
             return random_array(dtype, [count], random)
         low, high = max(int(fill.values[0]), np.iinfo(dtype).min), min(int(fill.values[1]) - 1, np.iinfo(dtype).max)

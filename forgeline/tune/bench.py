@@ -22,8 +22,9 @@ _DEFAULTS_CALL_LIMIT = 60.0
 _LEAST_CALL_LIMIT, _CALL_LIMIT_IN_DEFAULTS = 2.0, 20
 _HOPELESS = 2.5  # Times the best so far.
 _HOPELESS_SECONDS = 50e-6  # One call alone also waits for the GPU, or for threads to wake.
-_LONGEST_YARDSTICK = 0.05
+_LONGEST_YARDSTICK = 0.15
 _CONTEST_ROUNDS, _STRETCHES = 10, 16
+_ROUT, _ROUT_ROUNDS = 1.5, 2  # A lead by this factor in every round needs no more rounds than these.
 _LEAST_GAIN = 1.02
 _LUCK = 0.03  # How often one that is no faster may pass the sign test.
 
@@ -32,7 +33,7 @@ class Bench:
     def __init__(
         self, workshop: Workshop, default: Built, signature: Signature, target: str, inputs: Inputs, request: Request
     ) -> None:
-        self._workshop = workshop
+        self._workshop, self._proxy = workshop, b""
         is_gpu = Target.parse(target).has("cuda")
         tolerance = tolerance_for(default.evaluated.definition)
         if request.tolerance is not None:
@@ -72,15 +73,32 @@ class Bench:
             hopeless=_HOPELESS * best + _HOPELESS_SECONDS,
             times_reference=self._has_yardstick,
         )
-        own, *yardstick = self._workshop.measure(job)["runs"]
+        own, *yardstick = self._measure_by_proxy(job)
         seconds = min(samples_of(own))
         if yardstick and yardstick[0].get("samples"):
-            return seconds / min(yardstick[0]["samples"]) * self.default_seconds
+            return seconds / min(samples_of(yardstick[0])) * self.default_seconds
+        if (
+            own["is_exact"]
+            and self.default_seconds > _LONGEST_YARDSTICK
+            and seconds < min(best, self.default_seconds / 2)
+        ):
+            self._proxy = candidate.object
         return seconds
 
-    def contest(self, entrants: Sequence[Built], seconds: float, round_seconds: float) -> list[dict[str, Any]]:
-        """Time them in turns, for enough rounds to tell them apart. Returns a run for each."""
-        seconds = max(seconds, _CONTEST_ROUNDS * round_seconds)
+    def _measure_by_proxy(self, job: MeasureJob) -> list[dict[str, Any]]:
+        """A slow default would be most of each trial, so a fast candidate with the very same output stands in."""
+        runs: list[dict[str, Any]] = self._workshop.measure(job._replace(reference=self._proxy or job.reference))[
+            "runs"
+        ]
+        if self._proxy and runs[0].get("wrong"):
+            self._proxy = b""
+            return self._measure_by_proxy(job)
+        return runs
+
+    def contest(self, entrants: Sequence[Built], seconds: float, times: Sequence[float]) -> list[dict[str, Any]]:
+        """Time them in turns, for enough rounds to tell them apart, given their `times` so far. Returns their runs."""
+        is_rout = all(each > _ROUT**2 * times[0] for each in times[1:])
+        seconds = max(seconds, (_ROUT_ROUNDS - 0.5 if is_rout else _CONTEST_ROUNDS) * sum(times))
         job = self._job._replace(candidates=[each.object for each in entrants], seconds=seconds)
         runs: list[dict[str, Any]] = self._workshop.measure(job)["runs"]
         return runs
@@ -99,6 +117,8 @@ def speedup(samples: Sequence[float], over: Sequence[float]) -> float:
 
 def is_really_faster(samples: Sequence[float], than: Sequence[float]) -> bool:
     """By a margin worth having, and in more rounds than luck would give it."""
+    if _ROUT * max(samples) < min(than):
+        return True
     wins = [ours < theirs for ours, theirs in zip(samples, than, strict=False)]
     luck = sum(math.comb(len(wins), count) for count in range(sum(wins), len(wins) + 1)) / 2 ** len(wins)
     return luck < _LUCK and speedup(samples, than) > _LEAST_GAIN

@@ -18,13 +18,16 @@ from forgeline.tune.study import Study
 from forgeline.tune.workshop import Built, Dropped, Evaluated, samples_of
 
 _LEADERS = 5
+_SHARE_FOR_THE_DEFAULT = (
+    0.05  # If a call of it takes no more of the finals than this, it is timed again for the record.
+)
 _WITHIN = 1.25  # Of the best time, for a trial to be among the leaders.
 
 
 class Verdict(NamedTuple):
     winner: Built
     seconds: float
-    default_seconds: float  # In the same contest.
+    default_seconds: float
     is_new: bool
 
 
@@ -65,9 +68,9 @@ def decide(study: Study, incumbent_values: Values | None, pool: ThreadPoolExecut
     def contest(entrants: Sequence[Built]) -> dict[str, Sequence[float]]:
         """The samples of those that are still sound: a race may show only now."""
         distinct = list({each.code: each for each in entrants}.values())
-        round_seconds = sum(times.get(each.code, study.bench.default_seconds) for each in distinct)
-        sound = {}
-        for entrant, run in zip(distinct, study.bench.contest(distinct, seconds / 2, round_seconds), strict=True):
+        so_far = [times.get(each.code, study.bench.default_seconds) for each in distinct]
+        sound: dict[str, Sequence[float]] = {}
+        for entrant, run in zip(distinct, study.bench.contest(distinct, seconds / 2, so_far), strict=True):
             try:
                 sound[entrant.code] = steady(samples_of(run))
             except Dropped as dropped:
@@ -80,18 +83,20 @@ def decide(study: Study, incumbent_values: Values | None, pool: ThreadPoolExecut
                 pace = next(iter(heat.values()))
                 challengers = [each for each in challengers if each.code in heat]
                 challengers.sort(key=lambda each: -speedup(heat[each.code], pace))
+    is_default_quick = study.bench.default_seconds < _SHARE_FOR_THE_DEFAULT * seconds
     for challenger in challengers:
         try:
-            final = contest([challenger, incumbent, default])
+            final = contest([challenger, incumbent, *[default] * is_default_quick])
         except Dropped as dropped:
             study.record(study.trial_of(challenger, dropped))
             continue
-        if challenger.code in final and default.code in final:
-            holder = incumbent if incumbent.code in final else default
-            is_new = is_really_faster(final[challenger.code], final[holder.code])
-            winner = challenger if is_new else holder
-            own = statistics.median(final[winner.code])
-            return Verdict(winner, own, own * speedup(final[winner.code], final[default.code]), is_new)
+        if challenger.code in final:
+            is_new = incumbent.code not in final or is_really_faster(final[challenger.code], final[incumbent.code])
+            winner = challenger if is_new else incumbent
+            own, usual = statistics.median(final[winner.code]), final.get(default.code)
+            return Verdict(
+                winner, own, own * speedup(final[winner.code], usual) if usual else study.bench.default_seconds, is_new
+            )
     default_seconds = study.bench.default_seconds
     if incumbent.code not in (trial.code for trial in study.ranking):
         incumbent = default

@@ -100,7 +100,7 @@ class Tuning:
         request, space = self._request, evaluated.space
         known = cases.known_names(signature, space)
         words = [word for word in request.words if not request.shares_words or word.partition("=")[0] in known]
-        if words or request.fresh or not self._plan.incumbent:
+        if words or request.fresh or not any(shape["given"] for shape in self._plan.incumbent):
             return cases.make_cases(words, signature, space, request.root, request.folder)
         try:
             recorded = (shape["given"] for shape in self._plan.incumbent)

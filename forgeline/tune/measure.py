@@ -2,7 +2,7 @@
 
 Its `measurement` has `hardware`, `gpu_arch`, `regions`, `is_finite` (of the reference's outputs) and `runs`. There is a
 run for each candidate, and then for the reference if that is timed: `error` and `code` if a call failed, or else
-`wrong` and `samples`, in seconds a call.
+`wrong`, `is_exact` and `samples`, in seconds a call.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ from forgeline.tune.stopwatch import Stopwatch
 # Long enough that the wait for a GPU counts for little, and short enough to fit between a CPU's other tasks.
 _GPU_BATCH_SECONDS, _CPU_BATCH_SECONDS = 0.002, 0.0005
 _SECONDS_WORTH_A_SECOND_CHANCE = 0.05
-_FEWEST_ROUNDS = 3
+_FEWEST_ROUNDS, _LONG_CALL = 3, 0.25  # A long call averages its own noise.
 _SECONDS_BETWEEN_CALLS = 3600
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 
@@ -160,7 +160,9 @@ class _Run:
             return {"error": self.error.message, "code": self.error.code}
         pairs = () if self is expected else self.outputs.items()
         differences = (difference(name, array, expected.outputs[name], self._job.tolerance) for name, array in pairs)
-        return {"wrong": next(filter(None, differences), ""), "samples": self.samples}
+        if all(np.array_equal(array, expected.outputs[name]) for name, array in pairs):
+            return {"wrong": "", "is_exact": True, "samples": self.samples}
+        return {"wrong": next(filter(None, differences), ""), "is_exact": False, "samples": self.samples}
 
 
 def _take_turns(runs: Sequence[_Run], job: MeasureJob) -> None:
@@ -176,7 +178,8 @@ def _take_turns(runs: Sequence[_Run], job: MeasureJob) -> None:
                 run.samples.append(run.quickest)
                 return
         turns, deadline = deque(zip(runs, calls, strict=True)), time.perf_counter() + job.seconds
-        while len(run.samples) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
+        fewest = _FEWEST_ROUNDS if run.quickest < _LONG_CALL else 1
+        while len(run.samples) < fewest or time.perf_counter() < deadline:
             for run, count in turns:
                 run.samples.append(run.batch(count, written))
             turns.rotate()

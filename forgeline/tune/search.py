@@ -132,11 +132,11 @@ def _places(knob: Knob) -> Floats:
     """A row for each choice, such that the furthest two are about 1 apart."""
     count = len(knob.choices)
     if knob.is_ordered:
-        ranks = np.linspace(0, 1, count)
+        ranks: Floats = np.linspace(0, 1, count)
         if knob.choices[0] > 0:  # A size matters by its ratio to others.
             logs = np.log(np.array(knob.choices, float))
             ranks = (ranks + (logs - logs[0]) / (logs[-1] - logs[0] or 1)) / 2
-        return ranks[:, None]
+        return ranks.reshape(-1, 1)
     if all(isinstance(choice, list) and len(choice) == len(knob.choices[0]) for choice in knob.choices):
         places = np.argsort(knob.choices, axis=1).astype(float)
         scaled: Floats = places / max(float(np.linalg.norm(places - places[0], axis=1).max()), 1)

@@ -1,6 +1,7 @@
 import math
 import random
 import statistics
+import time
 
 import pytest
 
@@ -8,6 +9,7 @@ from benchmarks.tuning import landscape, search
 from forgeline.contract.knobs import Knob
 from forgeline.tune.bench import is_really_faster, steady
 from forgeline.tune.search import Search
+from forgeline.tune.stopwatch import Stopwatch
 
 
 def knob(name, choices, is_ordered=True):
@@ -60,3 +62,9 @@ def test_only_a_real_gain_wins_a_noisy_contest(factor, least, most):
         return steady([seconds * math.exp(noise.gauss(0, 0.03)) * noise.choice([1, 1, 1, 3]) for _ in range(64)])
 
     assert least <= sum(is_really_faster(samples(factor), samples(1.0)) for _ in range(100)) <= most
+
+
+def test_the_stopwatch_counts_a_wait():
+    stopwatch = Stopwatch()
+    time.sleep(0.02)
+    assert stopwatch.seconds(is_all_on_the_cpu=True) >= 0.02
