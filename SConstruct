@@ -7,6 +7,8 @@ import forgeline_rules
 DEMO_PLATFORMS = ["host", "linux-aarch64", "host-cuda"]
 BENCHMARKS = ["benchmarks", "benchmarks.call_overhead", "benchmarks.thread_pool", "benchmarks.build"]
 BENCHMARKS += ["benchmarks.numba_kernels", "benchmarks.scripts", "benchmarks.cluster"]
+BENCHMARKS += ["benchmarks.elements.cpu", "benchmarks.elements.gpu", "benchmarks.solvers"]
+BENCHMARKS += ["benchmarks.tuning.search"]
 
 env = forgeline_rules.Environment()
 env.Packages(Glob("generators/*/SConscript"))

@@ -34,7 +34,7 @@ def best_times(calls: Sequence[Callable[[], object]], seconds: float) -> list[fl
     return best
 
 
-def _measure(family: str, kernel: Any, count: int, seconds: float) -> tuple[float, float]:
+def measure(family: str, kernel: Any, count: int, seconds: float) -> tuple[float, float]:
     """Where numba has a serial loop as well, its time is the better of the two."""
     from benchmarks.elements import loops
 
@@ -65,7 +65,7 @@ def main() -> None:
     numba.set_num_threads(threads)
     kernels = {name: el.kernel(functions[name]).compile_to_callable("host") for name in options.families}
     for count in options.counts:
-        times = {name: _measure(name, kernel, count, options.seconds) for name, kernel in kernels.items()}
+        times = {name: measure(name, kernel, count, options.seconds) for name, kernel in kernels.items()}
         rows = [[name, *map(tables.duration, both), tables.ratio(both[0] / both[1])] for name, both in times.items()]
         rows.append(["Geometric mean", "", "", tables.mean_ratio([theirs / ours for theirs, ours in times.values()])])
         tables.print_table(f"{count:,} elements, {threads} threads", ["Family", "numba", "Forgeline", "Speed"], rows)

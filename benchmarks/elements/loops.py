@@ -65,15 +65,18 @@ def _splat(point, weight, out, indices, begin, end):
             out[j, k] += point[i, k] * weight[i, 0]
 
 
-@njit(fastmath=True)
+@njit(cache=True, fastmath=True)
 def shared_sum_alone(point, weight, out, indices, n):
     _splat(point, weight, out, indices, 0, n)
 
 
-@_parallel
 def shared_sum(point, weight, out, indices, n):
+    _sum_in_copies(point, weight, out, indices, n, get_num_threads())
+
+
+@_parallel
+def _sum_in_copies(point, weight, out, indices, n, threads):
     """numba has no atomics on CPUs, so each thread sums into a copy of its own."""
-    threads = get_num_threads()
     copies = np.empty((threads, len(out), 3), np.float32)
     for thread in prange(threads):
         copies[thread] = 0

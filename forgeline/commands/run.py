@@ -59,7 +59,9 @@ def run(options: argparse.Namespace) -> None:
     arguments = definition.signature.arguments
     buffers = [argument for argument in arguments if argument.is_buffer]
     files = {each.name: Path(values[each.name]) for each in buffers if values.get(each.name, _RANDOM) != _RANDOM}
-    written = {each.name: files[each.name] for each in buffers if each.role == "output" and each.name in files}
+    # An element kernel's outputs keep what it does not reach, but are results all the same.
+    results = ("output", "inout") if definition.signature.is_packed else ("output",)
+    written = {each.name: files[each.name] for each in buffers if each.role in results and each.name in files}
     _check_destinations(written, files)
     read = [each for each in buffers if each.name in files and each.name not in written]
     arrays = {each.name: array_files.read_array(files[each.name], each) for each in read}

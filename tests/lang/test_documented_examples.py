@@ -9,7 +9,9 @@ import pytest
 from forgeline.lang import registry
 
 
-@pytest.mark.parametrize("page", ["generators.md", "pipelines.md", "functions.md", "streams.md"])
+@pytest.mark.parametrize(
+    "page", ["generators.md", "pipelines.md", "functions.md", "streams.md", "tiles.md", "elements.md", "solvers.md"]
+)
 def test_the_examples_on_a_page_run(page, monkeypatch):
     text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
     source = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))

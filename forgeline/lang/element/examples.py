@@ -11,7 +11,8 @@ from forgeline.lang.element.model import Access, ElementBody, Place
 def examples(body: ElementBody) -> dict[str, Example]:
     made: dict[str, Example] = {}
     for access in body.accesses:
-        made[access.name] = Example(shape=_shape(access, body.block_size))
+        maker = f"{__name__}:zeros" if access.role == "inout" else ""
+        made[access.name] = Example(shape=_shape(access, body.block_size), maker=maker)
         if access.place is Place.STRIDED:
             made |= {f"{access.name}_offset": Example(value=0), f"{access.name}_stride": Example(value=1)}
         elif access.place is Place.INDEXED:
@@ -30,6 +31,12 @@ def _shape(access: Access, block_size: int) -> tuple[int | str, ...]:
         Place.BLOCK: f"(n+{block_size - 1})//{block_size}",
     }
     return access.rows, capacities.get(access.place, "n")
+
+
+def zeros(_: Any, shape: tuple[int, ...]) -> Any:
+    import numpy as np
+
+    return np.zeros(shape)
 
 
 def permutation(random: Any, shape: tuple[int, ...]) -> Any:
