@@ -11,7 +11,8 @@ from forgeline.lang.tile import program as p
 from forgeline.lang.tile.visit import values, walk
 
 _LONG_AXIS = 4096  # What a length that is given at run time is taken to be.
-_TRANSPOSED_SIDE = 64
+_TRANSPOSED_SIDE = 32
+_SHORT_AXIS = 64
 
 
 class _Plan(NamedTuple):
@@ -85,7 +86,7 @@ class _Chooser:
             self._choose(axis, max(elements // known // max(self._size(last) or 1, _LONG_AXIS * is_walked), 1))
 
     def _is_long(self, axis: p.Axis) -> bool:
-        return axis not in self._parallel and (constant_of(axis.size) or _LONG_AXIS) > _TRANSPOSED_SIDE
+        return axis not in self._parallel and (constant_of(axis.size) or _LONG_AXIS) > _SHORT_AXIS
 
     def _is_transposed(self, shape: p.Shape) -> bool:
         """Whether the arrays that have all these axes disagree about which is dense."""

@@ -40,13 +40,20 @@ def fused_values(loop: p.Loop, uses: Uses) -> set[str]:
         if any(isinstance(at.operation, p.Take) and at.operation.source == value for at in uses.readers(value)):
             continue
         points = uses.evaluations(value, fused)
-        if isinstance(op, p.Load) and uses.is_overwritten(op, points):
+        if isinstance(op, p.Load) and (uses.is_overwritten(op, points) or _is_transposed(op, points)):
             continue
         origin = uses.definitions[value.name]
         is_repeated = len(points) > 1 or any(_repeats(value, origin, point) for point in points)
         if not is_repeated or costs.get(value.name, 0) < WORTH_STORING:
             fused.add(value.name)
     return fused
+
+
+def _is_transposed(load: p.Load, points: list[Point]) -> bool:
+    """Then it is kept, so that both arrays are walked along their rows, and only the cache is walked across."""
+    shape, stores = load.result.shape, [point.operation for point in points if isinstance(point.operation, p.Store)]
+    is_small = all(axis.size.op is Op.CONST for axis in shape)
+    return is_small and any(set(each.shape) == set(shape) and each.shape[-1] != shape[-1] for each in stores)
 
 
 def _chain_costs(operations: list[p.Map | p.Load], uses: Uses) -> dict[str, int]:

@@ -80,12 +80,12 @@ def vector_axis(tiles: Tiles, shape: p.Shape, sources: Sources, sinks: Sequence[
     accesses = [*sources.loads, *(sink.access for sink in sinks if sink.access)]
     kept = [(value.shape, tiles.stored[value.name]) for value in sources.stored if value.name in tiles.stored]
     kept += [sink.into for sink in sinks if sink.into]
-    layouts = [_layout(access) for access in accesses] + [(axes, axes[tile.inner]) for axes, tile in kept if axes]
-    most, work = tiles.processor.lanes(FLOAT32), cost(sources.exprs) + len(layouts)
+    arrays, own = [_layout(access) for access in accesses], [(axes, axes[tile.inner]) for axes, tile in kept if axes]
+    most, work = tiles.processor.lanes(FLOAT32), cost(sources.exprs) + len(arrays) + len(own)
 
     def expense(axis: p.Axis) -> float:
-        scattered = sum(axis in axes and axis != dense for axes, dense in layouts)
-        return (work + 1) / min(constant_of(axis.size) or most, most) + 2 * scattered
+        far, near = (sum(axis in axes and axis != dense for axes, dense in each) for each in (arrays, own))
+        return (work + 1) / min(constant_of(axis.size) or most, most) + 3 * far + 2 * near
 
     return min([axis for axis in shape if axis.size is not ONE][::-1] or shape[-1:], key=expense)
 

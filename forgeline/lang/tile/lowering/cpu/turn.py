@@ -96,6 +96,8 @@ class _Body:
         waiting, first = self._waiting, self._waiting[0]
         if set(sink.shape) != set(first.shape) or sink.most_lanes != first.most_lanes:
             return False
+        if isinstance(sink, sinks.Write) and sink.shape[-1:] != first.shape[-1:]:
+            return False  # It is better walked along another axis.
         if any(each.totals in sources_of(self._tiles, [sink]).stored for each in waiting):
             return False
         earlier, own = self._accesses(waiting), self._accesses([sink])
