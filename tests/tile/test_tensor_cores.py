@@ -86,7 +86,8 @@ def test_what_lies_past_a_loop_s_end_stays_out_of_its_products():
     ("name", "arch", "sizes", "kernel"),
     [
         ("biased", 90, ALIGNED, "loop0_wide_hopper"),
-        ("column-major", 90, ALIGNED, "loop0_wide_hopper1"),
+        ("column-major", 90, ALIGNED, "loop0_wide_hopper_turned"),
+        ("column-major", 80, ALIGNED, "loop0_wide_turned"),
         ("biased", 80, ALIGNED, "loop0_wide"),
         ("biased", 90, ODD, "loop0"),
         ("split", 90, ALIGNED, "loop1_wide_hopper"),

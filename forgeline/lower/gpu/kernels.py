@@ -6,8 +6,8 @@ import dataclasses
 import re
 
 from forgeline.contract.errors import ForgelineError
-from forgeline.contract.target import Target
 from forgeline.ir.expr import IMPURE, ONE, Expr, Op, cast, node
+from forgeline.ir.gpus import most_shared_bytes
 from forgeline.ir.module import Kernel, KernelBuffer, Module
 from forgeline.ir.stmt import (
     Allocate,
@@ -37,17 +37,6 @@ from forgeline.lower.scoped import ScopedRewriter
 from forgeline.lower.simplify import loop_label, simplify_block
 
 MOST_THREADS = 1024
-_SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227}  # For one block, by architecture.
-USUAL_SHARED_BYTES = 99 << 10
-
-
-def shared_bytes_on(arch: int) -> int:
-    return _SHARED_KIB[arch] << 10 if arch in _SHARED_KIB else USUAL_SHARED_BYTES
-
-
-def most_shared_bytes(target: Target) -> tuple[int, int]:
-    """For one block on all of the target's GPUs, and the architecture that sets the limit."""
-    return min((shared_bytes_on(arch), arch) for arch in target.cuda_archs)
 
 
 def extract_kernels(module: Module) -> Module:
@@ -124,7 +113,7 @@ class _Extractor(ScopedRewriter):
                 "Use a smaller tile, or give each thread several points.",
                 loop.site,
             )
-        limit, arch = most_shared_bytes(self._module.target)
+        limit, arch = most_shared_bytes(self._module.target.cuda_archs)
         if shared_bytes.op is Op.CONST and shared_bytes.data > limit:
             raise ForgelineError(
                 f"a block of {loop_label(loop)} needs {shared_bytes.data:,} bytes of shared memory, and the limit on "

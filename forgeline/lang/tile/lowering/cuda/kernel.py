@@ -9,6 +9,7 @@ from typing import NamedTuple
 from forgeline.contract.errors import ForgelineError
 from forgeline.ir import stmt as s
 from forgeline.ir.expr import ONE, Expr, Op, binary, cast, const, lt, node, var
+from forgeline.ir.gpus import most_shared_bytes
 from forgeline.ir.instructions import AMPERE
 from forgeline.ir.module import Kernel, KernelBuffer
 from forgeline.ir.types import INT32, UINT32
@@ -21,7 +22,6 @@ from forgeline.lang.tile.lowering.cuda.thread import THREAD, times
 from forgeline.lang.tile.lowering.cuda.variant import Variant
 from forgeline.lang.tile.lowering.cuda.writer import Writer
 from forgeline.lang.tile.lowering.grid import Grid
-from forgeline.lower.gpu.kernels import shared_bytes_on
 
 TURN = var(".turn")
 THREAD_ID, BLOCK_ID = (node(Op.GPU_ID, INT32, (), (kind, 0)) for kind in ("thread", "block"))
@@ -83,7 +83,7 @@ def finish(
     """`body` binds `THREAD` and `TURN`. `archs` are the GPUs that it is for, if not all of the target's."""
     variant = writer.variant
     allocations, shared_bytes = writer.thread.shared_memory()
-    limit, arch = min((shared_bytes_on(arch), arch) for arch in archs or variant.target.cuda_archs)
+    limit, arch = most_shared_bytes(archs or variant.target.cuda_archs)
     if shared_bytes > limit:
         raise ForgelineError(
             f"a tile of this loop needs {shared_bytes:,} bytes of shared memory, and the limit on sm_{arch} is "

@@ -25,6 +25,7 @@ _PLAIN = (
 )
 # Where one product feeds another, the columns of the first are the depth of the second.
 _CHAINED = (_Shape(128, 128, 64, 8), _Shape(128, 64, 64, 8), _Shape(64, 128, 64, 4), _Shape(64, 64, 64, 4))
+_SPLIT = _Shape(64, 128, 64, 4)  # The depth is split where the result is small, and each element of it is an atomic.
 _STEP = 16
 _SUM_REGISTERS = 160  # For the results of all products, in each thread.
 _UNKNOWN_SIZE = 128  # The room that a `:` axis gets.
@@ -46,7 +47,10 @@ def product_configs(program: p.Program) -> list[dict[str, Any]]:
     is_chained = not {dot.axis for dot in dots}.isdisjoint(dot.result.shape[-1] for dot in dots)
     loops = [each for each in visit.walk(program.body) if isinstance(each, p.Loop) and each.is_parallel]
     bands = [_BAND if _products(each.body) and not is_chained else 1 for each in loops if len(each.ranges) > 1]
-    return [_config(Blocks(program), dots, shape) | {"l2_groupings": bands} for shape in (_PLAIN, _CHAINED)[is_chained]]
+    shapes: tuple[_Shape, ...] = _CHAINED if is_chained else _PLAIN
+    if not is_chained and any(isinstance(each, p.Store) and each.combine for each in visit.walk(program.body)):
+        shapes = (_SPLIT, *shapes)
+    return [_config(Blocks(program), dots, shape) | {"l2_groupings": bands} for shape in shapes]
 
 
 def _config(blocks: Blocks, dots: list[p.Dot], shape: _Shape) -> dict[str, Any]:
