@@ -6,18 +6,17 @@ import keyword
 import re
 from collections.abc import Callable
 
+from forgeline.contract.outputs import C_KEYWORDS
 from forgeline.contract.signature import Signature
 
-_C_WORDS = """
-    alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return co_yield compl
-    complex concept const const_cast consteval constexpr constinit continue decltype default delete do double
-    dynamic_cast else enum errno explicit export extern false float for friend goto if inline int linux long mutable
-    namespace new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast
-    requires restrict return short signed sizeof static static_assert static_cast stderr stdin stdout struct switch
-    template this thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual void
-    volatile while xor xor_eq
+_OTHER_WORDS = """
+    alignas alignof and and_eq asm bitand bitor catch class co_await co_return co_yield compl complex concept const_cast
+    consteval constexpr constinit decltype delete dynamic_cast errno explicit export friend linux mutable namespace new
+    noexcept not not_eq nullptr operator or or_eq private protected public reinterpret_cast requires static_assert
+    static_cast stderr stdin stdout template this thread_local throw try typeid typename typeof unix using virtual xor
+    xor_eq
 """
-_C_RESERVED = frozenset(_C_WORDS.split())
+_C_RESERVED = C_KEYWORDS.union(_OTHER_WORDS.split())
 
 
 def _is_reserved_in_c(name: str) -> bool:

@@ -29,6 +29,11 @@ _UNSUPPORTED_KINDS = (
     *("featurization", "function_info_header", "hlpipe", "pytorch_wrapper", "registration"),
 )
 SAME_FOR_ALL_VARIANTS = ("c_header", "python_extension", "schedule")
+_C_KEYWORDS = """
+    auto bool break case char const continue default do double else enum extern false float for goto if inline int long
+    register restrict return short signed sizeof static struct switch true typedef union unsigned void volatile while
+"""
+C_KEYWORDS = frozenset(_C_KEYWORDS.split())
 
 
 def emit_kinds(names: Iterable[str]) -> list[str]:
@@ -49,6 +54,8 @@ def split_function(function: str) -> tuple[str, str]:
     if not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", part) for part in function.removeprefix("::").split("::")):
         raise ForgelineError(f"'{function}' cannot name a function: use a C identifier, or namespace::identifier")
     namespace, _, name = function.removeprefix("::").rpartition("::")
+    if name in C_KEYWORDS:
+        raise ForgelineError(f"'{name}' is a keyword of C, so it cannot name a function; give another function_name")
     return namespace, name
 
 

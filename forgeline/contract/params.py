@@ -129,6 +129,8 @@ def parse_value(key: str, text: str) -> object:
         return _plain(key, tomllib.loads(f"value = {text}")["value"], COMMAND_LINE)
     except tomllib.TOMLDecodeError:
         return text
+    except (RecursionError, ValueError):
+        raise ForgelineError(f"the value of '{key}' is too long or too deeply nested to read", COMMAND_LINE) from None
 
 
 def merge(*sources: Mapping[str, Setting]) -> dict[str, Setting]:

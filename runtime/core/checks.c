@@ -48,6 +48,9 @@ static int fail_buffer(const fl_metadata_t *function, const fl_argument_t *argum
     return finish_error(&text, code);
 }
 
+/* Compiled code adds a stencil's offsets to coordinates, and rounds them up to whole tiles, in 32 bits. */
+#define FURTHEST_COORDINATE (INT32_MAX - (1 << 20) + 1)
+
 static int check_shape(const fl_metadata_t *function, const fl_argument_t *argument, const fl_buffer_t *buffer) {
     int64_t elements = 1, reach = 0;
     for (int d = 0; d < buffer->dimensions; d++) {
@@ -56,10 +59,10 @@ static int check_shape(const fl_metadata_t *function, const fl_argument_t *argum
             return fail_buffer(function, argument, FL_ERROR_NEGATIVE_EXTENT,
                                "has a negative extent (%d) in dimension %d", dim.extent, d);
         }
-        if ((int64_t)dim.min + dim.extent > INT32_MAX) {
+        if (dim.min < -FURTHEST_COORDINATE || (int64_t)dim.min + dim.extent > FURTHEST_COORDINATE) {
             return fail_buffer(function, argument, FL_ERROR_EXTENTS_TOO_LARGE,
-                               "has min %d and extent %d in dimension %d, which ends past 2^31 - 1", dim.min,
-                               dim.extent, d);
+                               "has min %d and extent %d in dimension %d, which reaches further than 2^31 - 2^20 from 0",
+                               dim.min, dim.extent, d);
         }
         elements *= dim.extent;
         if (elements > INT32_MAX) {
@@ -190,6 +193,12 @@ int fl_rt_enter_stream(const fl_metadata_t *function, void **argv, uint64_t stat
 int fl_rt_require(const fl_metadata_t *function, void **argv, int32_t index, const int32_t *min_max) {
     const fl_argument_t *argument = &function->arguments[index];
     const fl_buffer_t *buffer = argv[index];
+    for (int d = 0; d < buffer->dimensions; d++) {
+        /* A region whose end has wrapped round would pass for an empty one. */
+        if ((int64_t)min_max[2 * d] - min_max[2 * d + 1] <= INT32_MAX) continue;
+        return fail_buffer(function, argument, FL_ERROR_EXTENTS_TOO_LARGE,
+                           "is accessed at coordinates that overflow 32 bits, in dimension %d", d);
+    }
     for (int d = 0; d < buffer->dimensions; d++) {
         if (min_max[2 * d] > min_max[2 * d + 1]) return FL_OK;
     }

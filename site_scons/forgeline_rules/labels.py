@@ -45,7 +45,9 @@ def parse_label(text: str, here: str) -> Label:
     """Read `//pkg:name`, `//pkg` (short for `//pkg:pkg`), or `:name` or `name` in the package `here`."""
     if text.startswith("//"):
         package, colon, name = text[2:].partition(":")
-        label = Label(package.rstrip("/"), name if colon else posixpath.basename(package.rstrip("/")))
+        label = Label(
+            _checked_package(package.rstrip("/"), text), name if colon else posixpath.basename(package.rstrip("/"))
+        )
     else:
         label = Label(here, text.removeprefix(":"))
     if not label.name or ":" in label.name:
@@ -53,11 +55,19 @@ def parse_label(text: str, here: str) -> Label:
     return label
 
 
+def _checked_package(package: str, text: str) -> str:
+    if package and not {"", ".", "..", "..."}.isdisjoint(package.split("/")):
+        raise ForgelineError(
+            f"'{text}' is not a label; a package is a plain path from the root, as in //imaging/filters"
+        )
+    return package
+
+
 def parse_pattern(text: str, here: str) -> Pattern:
     """Read a label, `//pkg/...` (a package and those below it) or `//pkg:all` (one package)."""
     folder, _, name = text.removeprefix("//").partition(":")
     if text.startswith("//") and posixpath.basename(folder) == "..." and name in ("", *_ALL_NAMES):
-        return Wildcard(posixpath.dirname(folder), recursive=True)
+        return Wildcard(_checked_package(posixpath.dirname(folder), text), recursive=True)
     label = parse_label(text, here)
     return Wildcard(label.package, recursive=False) if label.name in _ALL_NAMES else label
 

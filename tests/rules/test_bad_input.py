@@ -103,6 +103,11 @@ def test_a_program_may_not_take_the_place_of_a_packages_output_folder(project):
     assert project.refusal().startswith("SConstruct:5: //:app would write build/host/app, which is a package's")
 
 
+def test_a_library_may_not_be_named_by_a_keyword_of_c(project):
+    project.write({"a.py": ""}).rules('env.GeneratorLibrary(name="double", srcs=["a.py"])')
+    assert project.refusal().startswith("SConstruct:5: 'double' is a keyword of C")
+
+
 def test_a_missing_toolchain_names_its_file_and_the_tool(project):
     project.write({"toolchains/robot.toml": 'extends = "linux-aarch64"\ncc = ["robot-gcc"]\n', "a.c": ""})
     message = project.rules('env.CcLibrary(name="a", srcs=["a.c"])').refusal("--platforms=robot")
