@@ -2,6 +2,7 @@
 
 import pytest
 
+from forgeline.lang.element.lowering.cpu import places
 from forgeline.run.runtime_library import runtime
 from tests.differential.buffers import GuardedArray
 from tests.element.formulas import Case, Use, edge_sizes, every_accessor, random_case
@@ -85,3 +86,13 @@ def test_scattered_sums_over_many_waves_of_blocks(threads):
             case.check(function, 50_001, seed)
     finally:
         runtime().fl_set_num_threads(previous)
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_outputs_that_are_written_past_the_caches(offset, monkeypatch):
+    """With the offset, the last chunk is not aligned well enough for it."""
+    monkeypatch.setattr(places, "_UNCACHEABLE_BYTES", 0)
+    terms = [[(1, 0, k % 5)] for k in range(10)]
+    outputs = [Use("WriteSequential", 5, {"offset": offset}, terms[:5]), Use("WritePair", 5, {}, terms)]
+    case = Case([Use("ReadSequential", 5)], outputs, {"dtype": "float32", "block_size": 64})
+    case.check(case.compiled("host"), 1003)

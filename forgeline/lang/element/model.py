@@ -113,10 +113,10 @@ class Access:
 
     @property
     def role(self) -> Role:
-        """Most outputs keep the elements that the kernel does not reach."""
+        """All outputs but WritePair's keep what the kernel does not reach."""
         if self.action is Action.READ:
             return "input"
-        return "output" if self.action is Action.WRITE and (self.is_pair or self.place is Place.TOTAL) else "inout"
+        return "output" if self.action is Action.WRITE and self.is_pair else "inout"
 
     def arguments(self) -> list[Argument]:
         rank, may_overlap = 1 if self.place is Place.TOTAL else 2, (self.after,) if self.after else ()

@@ -87,5 +87,7 @@ class Call(abc.ABC):
 def _is_elementwise(source: Access, output: Access) -> bool:
     if source.is_pair or output.is_pair or source.place not in (Place.SEQUENTIAL, Place.INDEXED):
         return False
-    ours, theirs = ((each.place, each.stride, each.offset, each.indices, each.size) for each in (source, output))
+    ours, theirs = (
+        (each.place, each.stride, each.offset, each.indices, each.size, each.type) for each in (source, output)
+    )
     return ours == theirs

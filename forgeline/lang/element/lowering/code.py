@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from forgeline.ir.expr import ZERO, Expr, Op, Operand, cast, const, load, maximum, node, ramp, shuffle, var
-from forgeline.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Memory, Stmt, Store, While
-from forgeline.ir.types import INT32, INT64, Type
+from forgeline.ir.expr import ZERO, Expr, Op, Operand, bitcast, cast, const, load, maximum, node, ramp, shuffle, var
+from forgeline.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Memory, Prefetch, Stmt, Store, While
+from forgeline.ir.types import HANDLE, INT32, INT64, UINT64, Type
 
 
 def index(value: Operand) -> Expr:
@@ -45,6 +45,12 @@ class Array(NamedTuple):
     def load_if(self, condition: Expr, lanes: int) -> Expr:
         """Zeros, and no access, unless the condition holds."""
         return node(Op.LOAD_IF, self.type.with_lanes(lanes), (condition, ramp(self.origin, 1, lanes)), self.buffer)
+
+    def address(self) -> Expr:
+        return bitcast(UINT64, node(Op.ADDRESS, HANDLE, (self.origin,), self.buffer))
+
+    def prefetch(self) -> Prefetch:
+        return Prefetch(self.buffer, (self.origin,))
 
     def store(self, value: Expr) -> Store:
         return Store(self.buffer, (ramp(self.origin, 1, value.type.lanes),), cast(self.type, value))

@@ -90,7 +90,10 @@ class CpuCall(Call):
         for reach in reaches.values():
             reach.begin_block(block, turn)
         with code.loop("vector", 0, block.count // lanes) as at:
-            compute(Vector(code.let(first + at * lanes, "i"), lanes))
+            vector = Vector(code.let(first + at * lanes, "i"), lanes)
+            for reach in reaches.values():
+                reach.prefetch(vector)
+            compute(vector)
         if lanes > 1:
             with code.loop("element", block.count // lanes * lanes, block.count) as at:
                 compute(Vector(code.let(first + at, "i"), 1))

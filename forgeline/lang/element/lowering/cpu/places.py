@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from forgeline.ir.expr import (
+    FALSE,
     ZERO,
     Expr,
     Op,
+    all_of,
     broadcast,
     cast,
     clamp,
@@ -28,7 +30,13 @@ from forgeline.lang.element.lowering.call import Call, padded
 from forgeline.lang.element.lowering.code import Array, Cell, index, joined, lanes_of, pieces
 from forgeline.lang.element.lowering.cpu.transposes import Rows, load_columns, store_columns
 from forgeline.lang.element.lowering.dataflow import Dataflow
-from forgeline.lang.element.model import COUNT, Access, Action, Chunk, Place, is_zero
+from forgeline.lang.element.model import CHUNK_BYTES, COUNT, Access, Action, Chunk, Place, is_zero
+
+_LINE_BYTES = 64
+_STREAM_BYTES_AHEAD = 1024
+_ELEMENTS_AHEAD = 32
+_CACHED_BYTES = 1 << 20
+_UNCACHEABLE_BYTES = 16 << 20
 
 
 class Span(NamedTuple):
@@ -64,6 +72,9 @@ class Reach:
     def begin_block(self, block: Span, turn: Expr) -> None:
         """`turn` counts the blocks of the wave."""
 
+    def prefetch(self, vector: Vector) -> None:
+        """Ask for the memory of a later vector."""
+
     def rows(self, chunk: Chunk, vector: Vector) -> Rows:
         raise NotImplementedError
 
@@ -91,9 +102,27 @@ class Reach:
 
 class Affine(Reach):
     def before(self, wave_blocks: Expr) -> None:
-        """Find which `i` lie inside the array. Those that stride backwards are counted from its other end."""
-        if not self.access.default:
-            return
+        self._streams = self.code.let(self._is_worth_streaming(), "streams")
+        if self.access.default:
+            self._find_inside()
+
+    def _is_worth_streaming(self) -> Expr:
+        """Whether to write past the caches, which spares reading the lines that are about to be replaced."""
+        access, size = self.access, self.access.type.bytes
+        is_replaced = access.action is Action.WRITE and access.step == 1 and not access.after
+        if not is_replaced or self.call.target.arch != "x86" or self.lanes * size < CHUNK_BYTES:
+            return FALSE
+        firsts = [self.array.row(chunk, index(access.start)) for chunk in self.chunks]
+        is_large = le(_UNCACHEABLE_BYTES // (access.rows * size), COUNT)
+        return is_large & all_of(eq(first.address() % CHUNK_BYTES, 0) for first in firsts)
+
+    def write(self, chunk: Chunk, vector: Vector, values: list[Expr]) -> None:
+        streams = FALSE if vector.lanes == 1 else self._streams
+        adds = self.access.action is Action.ADD
+        store_columns(self.code, self.rows(chunk, vector), padded(values, chunk), adds=adds, streams=streams)
+
+    def _find_inside(self) -> None:
+        """Which `i` lie inside the array. Those that stride backwards are counted from its other end."""
         start, step, capacity = (
             cast(INT64, index(each)) for each in (self.access.start, self.access.step, self.array.capacity)
         )
@@ -102,6 +131,13 @@ class Affine(Reach):
         low = select(eq(step, 0), const(0, INT64), pieces(-start, step))
         high = select(eq(step, 0), select(is_inside, limit, 0), pieces(capacity - start, step))
         self._low, self._high = (self.code.let(cast(INT32, clamp(each, 0, limit)), "inside") for each in (low, high))
+
+    def prefetch(self, vector: Vector) -> None:
+        """Processors follow a stream only to the end of its page."""
+        for chunk in self.chunks if self.access.step == 1 and self.access.action is not Action.WRITE else ():
+            row, size = self.array.row(chunk, vector.first + self.access.start), self.access.type.bytes
+            for ahead in range(0, vector.lanes * chunk.width * size, _LINE_BYTES):
+                self.code.add(row.at((_STREAM_BYTES_AHEAD + ahead) // size).prefetch())
 
     def _rows(self, chunk: Chunk, vector: Vector, turn: Callable[[int], Expr], *, is_dense: bool = False) -> Rows:
         return Rows(lambda lane: self.array.row(chunk, self._position(turn(lane))), vector.lanes, chunk.width, is_dense)
@@ -148,6 +184,14 @@ class Indexed(Reach):
             code.add(largest.set(maximum(largest.value, own.at(at).load())))
         self.check_index(code.let(reduced(Op.MAX, largest.value), "index"))
 
+    def prefetch(self, vector: Vector) -> None:
+        cached = _CACHED_BYTES // (self.access.rows * self.access.type.bytes)
+        first = vector.first + _ELEMENTS_AHEAD
+        with self.code.when(lt(cached, self.array.capacity) & le(first + vector.lanes, COUNT)):
+            for chunk in self.chunks:
+                rows = self.rows(chunk, Vector(first, vector.lanes))
+                self.code.add(*(rows.of(lane).prefetch() for lane in range(vector.lanes)))
+
     def rows(self, chunk: Chunk, vector: Vector) -> Rows:
         indices = [self._indices.at(vector.first + lane).load() for lane in range(vector.lanes)]
         return Rows(lambda lane: self.array.row(chunk, cast(INT32, indices[lane])), vector.lanes, chunk.width)
@@ -157,6 +201,7 @@ class Pairs(Affine):
     """Each lane takes the second value of the lane before it."""
 
     def before(self, wave_blocks: Expr) -> None:
+        super().before(wave_blocks)
         self._edges = self.call.scratch_for(self.access, "edges", self.call.blocks)
 
     def begin_block(self, block: Span, turn: Expr) -> None:

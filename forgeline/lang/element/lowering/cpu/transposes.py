@@ -9,9 +9,11 @@ or the rows are scattered anyway, each group is transposed alone, and the loads 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from forgeline.ir.expr import Expr, cast, shuffle
+from forgeline.ir.expr import FALSE, Expr, cast, shuffle
+from forgeline.ir.stmt import If
 from forgeline.lang.element.lowering.code import Array, Code, joined, lanes_of
 from forgeline.lang.element.model import CHUNK_BYTES
 
@@ -78,10 +80,23 @@ def load_columns(code: Code, rows: Rows) -> list[Expr]:
     return _unzipped(code, [code.let(vector) for vector in vectors], rows.group)
 
 
-def store_columns(code: Code, rows: Rows, columns: Sequence[Expr], *, adds: bool = False) -> None:
-    """Rows that are added to may be the same row."""
+def store_columns(
+    code: Code, rows: Rows, columns: Sequence[Expr], *, adds: bool = False, streams: Expr = FALSE
+) -> None:
+    """Rows that are added to may be the same row. While `streams` holds, they are dense and aligned to 16 bytes."""
     type_ = rows.of(0).type
-    for number, vector in enumerate(_zipped(code, [code.let(cast(type_, each)) for each in columns], rows.group)):
-        for position, (run, length) in enumerate(rows.runs(number)):
-            part = lanes_of(vector, position * length, length)
-            code.add(run.store(run.load(length) + part if adds else part))
+    vectors = _zipped(code, [code.let(cast(type_, each)) for each in columns], rows.group)
+    parts = [
+        (run, lanes_of(vector, position * length, length))
+        for number, vector in enumerate(vectors)
+        for position, (run, length) in enumerate(rows.runs(number))
+    ]
+    stores = tuple(run.store(run.load(part.type.lanes) + part if adds else part) for run, part in parts)
+    if streams is FALSE:
+        code.add(*stores)
+        return
+    step = CHUNK_BYTES // type_.bytes
+    pieces = [
+        run.at(at).store(lanes_of(part, at, step)) for run, part in parts for at in range(0, part.type.lanes, step)
+    ]
+    code.add(If(streams, tuple(replace(store, is_streaming=True) for store in pieces), stores))
