@@ -87,6 +87,7 @@ def test_the_hosts_results_are_numpys(on_host, name):
 def test_every_operation_and_type_gives_the_hosts_results(sample, on_host, platform):
     command = runner(platform)
     assert differences(results(sample, [*command, built(sample, platform, "operations")]), on_host) == []
+    assert sample.run(*command, built(sample, platform, "tiling")).out == "0 wrong\n"
     sample.scons(f"--platforms={platform}", "test")
     assert 'failures="0"' in next((sample / "build" / platform).rglob("smoothing_test*.xml")).read_text()
 
@@ -94,9 +95,10 @@ def test_every_operation_and_type_gives_the_hosts_results(sample, on_host, platf
 def test_riscv_runs_with_and_without_vectors(sample, on_host):
     with_vectors = runner("linux-riscv64")
     without = [word.replace("v=true,vext_spec=v1.0", "v=false") for word in with_vectors]
-    smoothing, operations = (built(sample, "linux-riscv64", name) for name in ("smoothing", "operations"))
+    smoothing, operations, tiling = (built(sample, "linux-riscv64", n) for n in ("smoothing", "operations", "tiling"))
     for command, report in [(with_vectors, "5 riscv-64-linux-rvv\n"), (without, "0 riscv-64-linux\n")]:
         assert sample.run(*command, smoothing).out == report
+        assert sample.run(*command, tiling).out == "0 wrong\n"
         assert differences(results(sample, [*command, operations]), on_host) == []
 
 
