@@ -15,7 +15,8 @@ _FLOAT_FUNCTIONS = (
     *("floor", "ceil", "trunc", "round"),  # `round` takes ties to even.
     *("sqrt", "exp", "log", "erf", "sin", "cos", "tan", "asin", "acos", "atan"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-    *("fast_exp", "fast_exp2", "fast_log", "fast_sin", "fast_cos", "fast_inverse", "fast_inverse_sqrt"),
+    *("fast_exp", "fast_exp2", "fast_log", "fast_sin", "fast_cos", "fast_tanh"),
+    *("fast_inverse", "fast_inverse_sqrt"),
 )
 
 INTRINSICS: dict[str, Intrinsic] = {

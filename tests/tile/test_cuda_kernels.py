@@ -152,6 +152,23 @@ def test_division_is_exact_where_the_quotient_is(target):
         np.testing.assert_array_equal(out, a / b)
 
 
+@tl.kernel
+def curves(x: given("n"), out: result("5 n")):
+    for at in tl.tile(x.shape[0]):
+        for row, function in enumerate((tl.exp, tl.sqrt, tl.rsqrt, tl.tanh, tl.sigmoid)):
+            out[row, at] = function(x[at])
+
+
+@DEVICES
+def test_quick_functions_keep_their_accuracy_and_their_special_values(target):
+    x = np.concatenate([np.linspace(-20, 20, 4001), np.logspace(-30, 30, 61), [0, np.inf, -np.inf, np.nan]])
+    curves.compile_to_callable(target)(x := x.astype(np.float32), out := unset(5, len(x)))
+    with np.errstate(all="ignore"):
+        x = x.astype(float)
+        expected = np.array([np.exp(x), np.sqrt(x), 1 / np.sqrt(x), np.tanh(x), 1 / (1 + np.exp(-x))], np.float32)
+    np.testing.assert_allclose(out, expected, rtol=3e-6)
+
+
 @DEVICES
 def test_a_gather_out_of_range_is_an_error(target):
     run = pointwise.embedding.compile_to_callable(target, {"table.type": "float32", "out.type": "float32"})
@@ -177,7 +194,10 @@ def test_short_rows_need_no_barrier():
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"block_sizes": [512, 512, 16]}, r"512×512 tile of float32 takes 2,048 registers .* limit is 255"),
+        (
+            {"block_sizes": [512, 512, 16], "num_warps": 4},
+            r"512×512 tile of float32 takes 2,048 registers .* limit is 255",
+        ),
         ({"block_sizes": [256, 512, 16], "num_warps": 32}, r"128 registers in each thread of 32 warps, .* limit is 64"),
         ({"block_sizes": [64, 64, 512], "num_warps": 8}, r"bytes of shared memory, and the limit on sm_90 is 232,448"),
     ],

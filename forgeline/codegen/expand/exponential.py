@@ -157,9 +157,13 @@ def fast_power(x: Expr, y: Expr, _: Machine) -> Expr:
 
 
 def tanh(x: Expr, machine: Machine) -> Expr:
+    return tanh_from(x, exact(Op.DIV, 2, plus(exp(times(apply("abs", x), 2), machine), 1)), machine)
+
+
+def tanh_from(x: Expr, gap: Expr, machine: Machine) -> Expr:
+    """`gap` is 2 / (exp(2 |x|) + 1), which serves away from 0."""
     size = apply("abs", x)
-    far = minus(1, exact(Op.DIV, 2, plus(exp(times(size, 2), machine), 1)))
-    return native("copysign", select(lt(size, _TANH_SPLIT), odd_series(size, _TANH, machine), far), x)
+    return native("copysign", select(lt(size, _TANH_SPLIT), odd_series(size, _TANH, machine), minus(1, gap)), x)
 
 
 def erf(x: Expr, machine: Machine) -> Expr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from forgeline.codegen.expand import exponential, trigonometry, x86
-from forgeline.codegen.expand.polynomial import times
+from forgeline.codegen.expand.polynomial import plus, times
 from forgeline.codegen.expand.terms import LIBRARY_CALL, Rule, apply, exact, in_pieces
 from forgeline.codegen.machine import Machine
 from forgeline.ir.expr import Expr, Op
@@ -23,6 +23,7 @@ _SERIES: dict[str, Callable[..., Expr]] = {
     "atan2": trigonometry.atan2,
     "fast_exp": exponential.fast_exp,
     "fast_exp2": exponential.exp2,
+    "fast_tanh": exponential.tanh,
     "fast_log": exponential.fast_log,
     "fast_pow": exponential.fast_power,
     "fast_sin": trigonometry.fast_sin,
@@ -49,6 +50,9 @@ def _estimate(expr: Expr, machine: Machine) -> Expr | None:
     if expr.type.bits != 32 or machine.is_strict:
         return None
     x = expr.args[0]
+    if machine.family == "gpu" and expr.data == "fast_tanh":
+        raised = _on_gpu("ex2", times(apply("abs", x), 2 * exponential.LOG2_E))
+        return exponential.tanh_from(x, times(_on_gpu("rcp", plus(raised, 1)), 2), machine)
     if machine.family == "gpu" and expr.data in _GPU_ESTIMATES:
         return _GPU_ESTIMATES[expr.data](x)
     if machine.family == "x86" and expr.data.startswith("fast_inverse"):

@@ -109,6 +109,7 @@ _OPERATIONS: dict[Op | str, LaneFunction] = {
     "round": _ieee(np.rint),
     "erf": math.erf,
     "fast_exp2": _ieee(np.exp2),
+    "fast_tanh": _ieee(np.tanh),
     "fast_inverse": lambda x: _divide(1.0, x),
     "fast_inverse_sqrt": lambda x: _divide(1.0, _sqrt(x)),
     "fma": _fused,

@@ -74,6 +74,12 @@ class Uses:
                     pending.append(name)
         return list(found)
 
+    def last_time(self, value: p.Value) -> int:
+        """Until when it must be kept. A loop that reads it needs it to its end."""
+        origin = self.definitions[value.name]
+        points = [(point, point.loops[len(origin.loops) :]) for point in self.readers(value)]
+        return max((self._ends[id(loops[0])] if loops else point.time for point, loops in points), default=origin.time)
+
     def evaluations(self, value: p.Value, deferred: Container[str]) -> list[Point]:
         """Where it is read, if the values named in `deferred` are computed only where they themselves are read."""
         readers = (point for name in self.followers(value, deferred) for point in self._readers[name])

@@ -18,8 +18,9 @@ from forgeline.lang.tile.lowering.cuda.layout import Layout, bits_of, blocked, l
 from forgeline.lang.tile.lowering.cuda.variant import Variant
 
 # How many neighbouring bytes a warp must cover for an access to go straight to memory, and not by way of a conversion.
-_LEAST_BYTES = {p.Load: 16, p.Store: 32}
+_LEAST_BYTES = 32
 _FEW_REGISTERS = 2
+_SHORT_AXIS = 4  # An innermost one of up to this size, such as the coordinates of a point, stays within a thread.
 
 
 class ProductLayouts(NamedTuple):
@@ -66,6 +67,8 @@ class Assignment:
         long = [axis for axis in shape if axis.name in names]
         last = bits_of(*long)[-count:] if long else [None] * count
         run = self._runs.get(shape[-1].name, 1) if shape else 1
+        if len(shape) > 1 and shape[-1].size.data <= _SHORT_AXIS:
+            run = _SHORT_AXIS
         return blocked(shape[::-1], run, self._variant.warps, last, self._joined)
 
     def natural(self, value: p.Value) -> Layout:
@@ -78,7 +81,7 @@ class Assignment:
             if axis is None or len(shape) == 1 or layout.size <= _FEW_REGISTERS:
                 return layout
             near = set(layout.lanes) | set(layout.registers)
-            needed = bits_of(axis)[: log2(_LEAST_BYTES[type(access)] // access.array.type.bytes)]
+            needed = bits_of(axis)[: log2(_LEAST_BYTES // access.array.type.bytes)]
             if near.issuperset(needed) and not set(bits_of(axis)).isdisjoint(layout.lanes):
                 return layout
             if near.issuperset(bits_of(axis)) and len(needed) == len(bits_of(axis)):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 from collections.abc import Sequence
 
-from forgeline.ir.expr import FALSE, TRUE, Expr, Op, binary, const, lt, ne, select
+from forgeline.ir.expr import FALSE, TRUE, Expr, Op, binary, const, eq, ne, select
+from forgeline.ir.types import Type
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cuda.exchange import convert
 from forgeline.lang.tile.lowering.cuda.layout import Bit, Fragment, Layout, bits_of, in_binary
-from forgeline.lang.tile.lowering.cuda.thread import THREAD, from_thread_bits
+from forgeline.lang.tile.lowering.cuda.thread import THREAD, Thread, from_thread_bits
 from forgeline.lang.tile.lowering.cuda.tiles import Tiles
 
 _FEW_LOADS = 4  # Up to this many, each thread reads every warp's part, which takes less time than more shuffles.
@@ -68,47 +69,70 @@ def reduce_across_threads(tiles: Tiles, fragment: Fragment, op: Op, axes: p.Shap
 
 
 def scan(tiles: Tiles, fragment: Fragment, op: Op, axis: p.Axis) -> Fragment:
-    """Bit by bit, from the lowest: an element whose bit is set gains the total of the half that lies before it.
-
-    Elements that do not exist come last, so they reach none that does.
-    """
-    layout, type_ = fragment.layout, fragment.values[0].type
-    nothing = const(p.identity(op, type_), type_)
-    totals, remaining = fragment, bits_of(axis)
-    gains: list[Sequence[Expr]] = []
-    while remaining:
-        count = 1
-        while remaining[0] in layout.warps and count < len(remaining) and remaining[count] in layout.warps:
-            count += 1
-        bits, remaining = remaining[:count], remaining[count:]
-        gain, totals = _scan_step(tiles, totals, op, bits, nothing)
-        gains.append(gain.spread(layout))
-
-    def joined(a: Expr, b: Expr) -> Expr:
-        return b if a is nothing else a if b is nothing else binary(op, a, b)
-
-    # From the highest bit, so that neighbours share their sums.
-    values = [functools.reduce(joined, parts) for parts in zip(*gains[::-1], fragment.values, strict=True)]
-    return Fragment(layout, tiles.thread.lets(values))
+    """Elements that do not exist come last, so they reach none that does."""
+    scanner = _Scanner(tiles.thread, op, fragment.values[0].type)
+    before, _ = scanner.before(fragment, bits_of(axis))
+    return Fragment(fragment.layout, tiles.thread.lets(list(map(scanner.joined, before, fragment.values))))
 
 
-def _scan_step(tiles: Tiles, totals: Fragment, op: Op, bits: list[Bit], nothing: Expr) -> tuple[Fragment, Fragment]:
-    """What each part gains from those that come before it in these bits, and the totals without the bits."""
-    (layout, values), thread = totals, tiles.thread
-    if bits[0] in layout.registers:
-        pairs = layout.groups(bits)
-        before = {second: values[first] for first, second in pairs}
-        gain = [before.get(register, nothing) for register in range(layout.size)]
-        sums = [binary(op, values[first], values[second]) for first, second in pairs]
-    elif bits[0] in layout.lanes:
-        place = layout.lanes.index(bits[0])
-        others = [thread.from_partner(value, place) for value in values]
-        gain = [select(ne(THREAD & 1 << place, 0), other, nothing) for other in others]
-        sums = [binary(op, value, other) for value, other in zip(values, others, strict=True)]
-    else:
-        everyone = convert(thread, totals, _gathered(layout, bits, uses_lanes=False))
-        own = from_thread_bits([in_binary(bits).get(bit, 0) if bit else 0 for bit in layout.threads])
-        groups = [[everyone.values[register] for register in group] for group in everyone.layout.groups(bits)]
-        gain = [_tree(op, [select(lt(n, own), part, nothing) for n, part in enumerate(parts[:-1])]) for parts in groups]
-        sums = [_tree(op, parts) for parts in groups]
-    return Fragment(layout, thread.lets(gain)), Fragment(layout.without(bits), thread.lets(sums))
+class _Scanner:
+    """Each step gives, for each register, the total of what comes before it in some bits; and the totals over them."""
+
+    def __init__(self, thread: Thread, op: Op, type_: Type) -> None:
+        self._thread, self._op = thread, op
+        self._nothing = const(p.identity(op, type_), type_)
+
+    def joined(self, a: Expr, b: Expr) -> Expr:
+        return b if a is self._nothing else a if b is self._nothing else binary(self._op, a, b)
+
+    def before(self, parts: Fragment, bits: Sequence[Bit]) -> tuple[Sequence[Expr], Fragment]:
+        """The lowest bits that are of one kind go first, and then the rest, on the totals of those."""
+        layout = parts.layout
+        if not bits:
+            return [self._nothing] * layout.size, parts
+        steps = ((layout.registers, self._in_registers), (layout.lanes, self._in_lanes), (layout.warps, self._in_warps))
+        kind, step = next(pair for pair in steps if bits[0] in pair[0])
+        lowest = list(itertools.takewhile(kind.__contains__, bits))
+        near, middle = step(parts, lowest)
+        far, totals = self.before(middle, bits[len(lowest) :])
+        return list(map(self.joined, Fragment(middle.layout, tuple(far)).spread(layout), near)), totals
+
+    def _in_registers(self, parts: Fragment, bits: Sequence[Bit]) -> tuple[Sequence[Expr], Fragment]:
+        before, totals = {}, []
+        for group in parts.layout.groups(bits):
+            total = self._nothing
+            for register in group:
+                before[register], total = total, self.joined(total, parts.values[register])
+            totals.append(total)
+        return [before[each] for each in sorted(before)], Fragment(parts.layout.without(bits), tuple(totals))
+
+    def _in_lanes(self, parts: Fragment, bits: Sequence[Bit]) -> tuple[Sequence[Expr], Fragment]:
+        before, totals = [], []
+        for total in parts.values:
+            own = self._nothing
+            for place in map(parts.layout.lanes.index, bits):
+                other = self._thread.from_partner(total, place)
+                own = self._thread.let(select(ne(THREAD & 1 << place, 0), self.joined(other, own), own))
+                total = self.joined(total, other)
+            before.append(own)
+            totals.append(total)
+        return before, Fragment(parts.layout.without(bits), tuple(totals))
+
+    def _in_warps(self, parts: Fragment, bits: Sequence[Bit]) -> tuple[Sequence[Expr], Fragment]:
+        """Each warp scans the parts of all, and picks out its own."""
+        layout = parts.layout
+        everyone = convert(self._thread, parts, _gathered(layout, bits, uses_lanes=True))
+        gathered, (before, totals) = everyone.layout, self.before(everyone, bits)
+        in_registers = [bit for bit in bits if bit in gathered.registers]
+        lane_steps, register_steps = in_binary(gathered.lanes), in_binary(in_registers)
+        lane, register = (
+            from_thread_bits([steps.get(bit, 0) if bit else 0 for bit in layout.threads])
+            for steps in (lane_steps, register_steps)
+        )
+        own = []
+        for group in gathered.groups(in_registers):
+            picked = before[group[0]]
+            for number, other in enumerate(group[1:], start=1):
+                picked = select(eq(register, number), before[other], picked)
+            own.append(picked if len(in_registers) == len(bits) else self._thread.from_lane(picked, lane))
+        return own, totals

@@ -19,6 +19,7 @@ _ONLY_READ = (1, 8, 0)  # Walking such a row reads it once too, and leaves room 
 # The rows, columns and depth of a product, and the warps.
 _PRODUCTS = ((64, 128, 16, 4), (128, 128, 16, 8), (64, 64, 16, 4), (64, 64, 32, 8), (32, 32, 32, 4))
 _COLUMNS = 32  # Beside a `:` axis that is not the innermost.
+_MANY_LOADS = 6
 _SPAN = 1 << 15  # Of a tile that only bounds inner loops.
 
 
@@ -63,6 +64,13 @@ class Blocks:
             self.sizes[number] = size
         return self.sizes[number] != size
 
+    def enough_warps(self, warps: int, *, held: int, most: int) -> int:
+        """Sizes that the user fixed may leave each thread more than `held` elements of a tile."""
+        largest = max((math.prod(self.size(axis) or 1 for axis in shape) for shape in self.shapes), default=1)
+        while warps < most and largest > warps * 32 * held:
+            warps *= 2
+        return warps
+
     def finished(self) -> list[int]:
         in_shapes = self.of(axis for shape in self.shapes for axis in shape)
         self.grow([number for number in range(len(self.sizes)) if number not in in_shapes], _SPAN)
@@ -90,10 +98,12 @@ def grow_streaming(blocks: Blocks, budget: int, row: int, settled: Sequence[int]
     """Along rows first, then along what a block walks, and last along what would otherwise give more blocks."""
     accesses = [each for each in blocks.operations if isinstance(each, p.Load | p.Store) and each.indices]
     inner = blocks.of(each.indices[-1].axis for each in accesses)
-    inner = [number for number in inner if all(number not in blocks.of(shape[:-1]) for shape in blocks.shapes)] or inner
+    inner = [number for number in inner if all(number not in blocks.of(shape[:-1]) for shape in blocks.shapes)]
     loops = [each for each in blocks.operations if isinstance(each, p.Loop) and not each.is_parallel]
     walked = blocks.of(span.axis for each in loops for span in each.ranges)
     rest = blocks.of(axis for shape in blocks.shapes for axis in reversed(shape))
+    if not inner:  # A transpose, or all pairs: square tiles reuse the most.
+        inner, row = rest, budget
     for numbers, most in (
         (inner, row),
         (walked, budget),
@@ -104,11 +114,17 @@ def grow_streaming(blocks: Blocks, budget: int, row: int, settled: Sequence[int]
 
 
 def _for_streaming(blocks: Blocks, budget: int, row: int, warps: int) -> dict[str, Any]:
+    loads = sum(isinstance(each, p.Load) for each in blocks.operations)
+    steps = [
+        span.axis
+        for each in blocks.operations
+        if isinstance(each, p.Loop) and not each.is_parallel
+        for span in each.ranges
+    ]
+    if loads > _MANY_LOADS or (steps and not blocks.of(steps)):
+        budget //= 4  # Each thread has much in flight as it is, or much to do in turn.
     grow_streaming(blocks, budget, row)
-    largest = max((math.prod(blocks.size(axis) or 1 for axis in shape) for shape in blocks.shapes), default=1)
-    while warps < 32 and largest > warps * 32 * 32:  # A `:` of constant length.
-        warps *= 2
-    return {"block_sizes": blocks.finished(), "num_warps": warps}
+    return {"block_sizes": blocks.finished(), "num_warps": blocks.enough_warps(warps, held=32, most=32)}
 
 
 def _for_whole_rows(blocks: Blocks, rows: int, warps: int, piece: int) -> dict[str, Any]:
@@ -131,4 +147,4 @@ def _for_products(blocks: Blocks, rows: int, columns: int, depth: int, warps: in
             blocks.grow(blocks.of([axis]), most)
     settled = blocks.of(axis for each in products for axis in (*each.result.shape, each.axis))
     grow_streaming(blocks, *_STREAMING[0][:2], settled)
-    return {"block_sizes": blocks.finished(), "num_warps": warps}
+    return {"block_sizes": blocks.finished(), "num_warps": blocks.enough_warps(warps, held=64, most=16)}

@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from forgeline.contract.target import Target
-from forgeline.ir.expr import STRICT, Expr, Op, binary, constant_of, intrinsic, select
+from forgeline.ir.expr import STRICT, Expr, Op, binary, constant_of, intrinsic, lt, select
 from forgeline.ir.types import BOOL, FLOAT32
 from forgeline.ir.visit import rewrite
 from forgeline.lang.tile import program as p
@@ -38,7 +38,7 @@ class _Quickener:
 
     def operation(self, op: Any) -> Any:
         if isinstance(op, p.Map):
-            return dataclasses.replace(op, expr=rewrite(op.expr, self._quick))
+            return dataclasses.replace(op, expr=rewrite(rewrite(op.expr, self._quick), self._root))
         return dataclasses.replace(op, **{name: tuple(map(self.operation, getattr(op, name))) for name in op.BODIES})
 
     def _quick(self, expr: Expr) -> Expr:
@@ -48,6 +48,8 @@ class _Quickener:
             (power,) = expr.args
             is_binary = power.op is Op.MUL and constant_of(power.args[1]) == _LN2
             return _call("fast_exp2", power.args[0] if is_binary else power * math.log2(math.e))
+        if _is_call(expr, "tanh"):
+            return _call("fast_tanh", *expr.args)
         return self._quotient(*expr.args) if expr.op is Op.DIV and expr.data != STRICT else expr
 
     def _quotient(self, dividend: Expr, divisor: Expr) -> Expr:
@@ -58,6 +60,16 @@ class _Quickener:
         rough = inverse if constant_of(dividend) == 1 else dividend * inverse
         corrected = _call("fma", _call("fma", -divisor, rough, dividend), inverse, rough)
         return select(intrinsic("is_finite", BOOL, corrected), corrected, rough)
+
+    def _root(self, expr: Expr) -> Expr:
+        """In the same way, for the square roots that no quotient has taken."""
+        if expr.type is not FLOAT32 or not _is_call(expr, "sqrt") or not self._has_estimates:
+            return expr
+        (square,) = expr.args
+        inverse = self._inverse(expr)
+        rough = square * inverse
+        corrected = _call("fma", _call("fma", -rough, rough, square), inverse * 0.5, rough)
+        return select(intrinsic("is_finite", BOOL, corrected), corrected, select(lt(square, 0), math.nan, square))
 
     def _inverse(self, divisor: Expr) -> Expr:
         if not self._has_estimates or divisor.op is Op.CONST:

@@ -16,11 +16,12 @@ from forgeline.ir.expr import ONE, Expr, Op, const, le, maximum
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile import visit
 from forgeline.lang.tile.lowering.cuda.alignment import Access, elements, shape_of
-from forgeline.lang.tile.lowering.cuda.layout import WARP_SIZE, log2
+from forgeline.lang.tile.lowering.cuda.layout import WARP_SIZE, log2, most_registers
 from forgeline.lang.tile.lowering.cuda.maths import with_quick_maths
 from forgeline.lang.tile.lowering.cuda.online import OnlineRoller
 from forgeline.lang.tile.lowering.cuda.variant import Elastic, Variant
 from forgeline.lang.tile.lowering.rolling import Roller
+from forgeline.lang.tile.lowering.uses import Uses
 
 # The elements of a tile that a thread takes. An access of one element costs more registers and code than one of many.
 _HELD = {True: 32, False: 16}
@@ -120,9 +121,23 @@ def _spare_warp_bits(variant: Variant, long: Sequence[p.Axis]) -> int:
     return max(log2(variant.warps) - log2(needed), 0)
 
 
+def _held_by_a_thread(variant: Variant, long: Sequence[p.Axis]) -> int:
+    """Fewer elements, where several rows must wait for one reduction and would not fit in the registers together."""
+    uses = Uses(variant.loop, variant.signature)
+    lives = [
+        (uses.definitions[name].time, uses.last_time(value), max(value.type.bytes // 4, 1))
+        for name, value in uses.values.items()
+        if any(axis in long for axis in value.shape)
+    ]
+    waits = [each for each in uses.definitions.values() if isinstance(each.operation, p.Reduce | p.Scan | p.Loop)]
+    words = max((sum(size for start, end, size in lives if start <= at.time < end) for at in waits), default=1)
+    fitting = most_registers(variant.warps) // 2 >> log2(words)
+    return max(min(_HELD[variant.is_wide], fitting if variant.is_wide else fitting // 2), _LEAST)
+
+
 def _in_registers(variant: Variant, long: Sequence[p.Axis]) -> Iterator[Way]:
     shapes = _shapes(variant.loop)
-    capacity = _capacity(shapes, long, variant.warps * WARP_SIZE * _HELD[variant.is_wide])
+    capacity = _capacity(shapes, long, variant.warps * WARP_SIZE * _held_by_a_thread(variant, long))
     capacities = {axis: axis.piece or capacity for axis in long}
     held, least = _held(variant, capacities), min(capacities.values())
     variant = variant._replace(warps=held.variant.warps)
