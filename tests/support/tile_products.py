@@ -135,6 +135,41 @@ def attention(
         out[head, rows, :] = acc / total[:, :, None]
 
 
+@tl.kernel
+def taps(
+    x: Annotated[Tensor, In(HALF, "p k")],
+    w: Annotated[Tensor, In(HALF, "3 k n")],
+    out: Annotated[Tensor, Out(HALF, "m n")],
+):
+    assert x.shape[0] == out.shape[0] + 2
+    for rows, cols in tl.tile(out.shape):
+        acc = tl.zeros([rows, cols])
+        for tap in range(3):
+            for depth in tl.tile(x.shape[1], block_size=32):
+                acc = acc + x[rows.index + tap, depth] @ w[tap, depth, cols]
+        out[rows, cols] = acc
+
+
+@tl.kernel
+def gradient(
+    q: Annotated[Tensor, In(HALF, "m 32")],
+    k: Annotated[Tensor, In(HALF, "n 32")],
+    keep: Annotated[Tensor, In(fl.Int(32), "m")],
+    out: Annotated[Tensor, Out(HALF, "n 32")],
+):
+    for keys in tl.tile(k.shape[0]):
+        own, acc = k[keys, :], tl.zeros([keys, 32])
+        for rows in tl.tile(q.shape[0], block_size=32):
+            if keep[rows.id] > 0:
+                queries = q[rows, :]
+                acc = acc + tl.sigmoid(queries @ own.T).to(HALF).T @ queries
+        out[keys, :] = acc
+
+
+def _gradient(q, k, keep):
+    return (1 / (1 + np.exp(-k @ q.T)) * (keep[np.arange(len(q)) // 32] > 0)) @ q
+
+
 def _attend(q, k, v, *, causal=False):
     scores = q @ k.swapaxes(1, 2) * q.shape[2] ** -0.5
     weights = np.exp(scores - scores.max(-1, keepdims=True))
@@ -183,6 +218,14 @@ PROBLEMS = {
     ),
     "grouped": Problem(
         grouped, lambda new, m, n, k: (new(m, k), new(3, k, n), np.int32([0, m // 3, m // 3, m])), _by_groups
+    ),
+    "taps": Problem(
+        taps,
+        lambda new, m, n, k: (new(m + 2, k), new(3, k, n)),
+        lambda x, w: sum(x[tap : tap + len(x) - 2] @ w[tap] for tap in range(3)),
+    ),
+    "gradient": Problem(
+        gradient, lambda new, m, n, _: (new(m, 32), new(n, 32), np.int32(np.arange(1, m + 1) % 3)), _gradient
     ),
     "attention": Problem(attention, _heads(64), _attend),
     "wide attention": Problem(attention, _heads(128), _attend, {"d": 128}),

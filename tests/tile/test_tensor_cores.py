@@ -19,7 +19,8 @@ from tests.support.tile_products import PROBLEMS, arguments_of, error_of
 TOLERANCE = 2e-3
 ALIGNED, ODD = (136, 152, 200), (37, 45, 51)
 # The block sizes of each problem that keep it quick to compile.
-SMALL = {"batched": [2, 64, 32, 16], "grouped": [64, 32]} | {name: [64, 32] for name in PROBLEMS if "attention" in name}
+SMALL = {"batched": [2, 64, 32, 16], "grouped": [64, 32], "taps": [64, 32], "gradient": [64]}
+SMALL |= {name: [64, 32] for name in PROBLEMS if "attention" in name}
 
 
 def target_of(arch, feature="cuda_emulated"):
@@ -114,6 +115,11 @@ def test_each_gpu_gets_its_own_instructions():
     assert b"cp.async.cg" in fallback
     assert b"mma.sync" in fallback
     assert b"wgmma" not in fallback
+
+
+def test_loops_that_follow_each_other_share_their_stages():
+    module = lowered("taps", target_of(90), {"block_sizes": [128, 256], "num_warps": 8, "num_stages": 8})
+    assert launched(module, arguments_of(PROBLEMS["taps"], ALIGNED)) == "loop0_wide_hopper"
 
 
 def test_stages_that_do_not_fit_are_refused():

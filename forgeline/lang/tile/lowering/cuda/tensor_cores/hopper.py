@@ -17,10 +17,10 @@ from forgeline.ir.instructions import MOST_BOX_RANK
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile import visit
 from forgeline.lang.tile.lowering.cuda.accesses import are_apart_between_turns
-from forgeline.lang.tile.lowering.cuda.alignment import Access, Alignment
+from forgeline.lang.tile.lowering.cuda.alignment import Access, Alignment, elements
 from forgeline.lang.tile.lowering.cuda.layout import Layout
 from forgeline.lang.tile.lowering.cuda.tensor_cores import box_stores, copies
-from forgeline.lang.tile.lowering.cuda.tensor_cores.boxes import Boxes
+from forgeline.lang.tile.lowering.cuda.tensor_cores.boxes import TALLEST_BOX, Boxes
 from forgeline.lang.tile.lowering.cuda.tensor_cores.multiply import Operand, awaiting, group_products, run
 from forgeline.lang.tile.lowering.cuda.tensor_cores.plan import (
     Fetch,
@@ -54,15 +54,26 @@ class HopperWriter(ProductWriter):
         self._operations = list(visit.walk(variant.loop.body))
         super().__init__(variant, plan)
         thread = self.thread
-        self.rings = {name: Ring(thread, plan.fetches[name], count, plan.scalars) for name, count in stages.items()}
+        self.rings: dict[str, Ring] = {}  # By the name of a load's result. Several may have one.
+        self._loaded: dict[str, Boxes] = {}
+        for fetches in plan.apart(plan.fetches[name] for name in stages):
+            names, size = [each.load.result.name for each in fetches], fetches[0].tile.size
+            self.rings |= dict.fromkeys(names, Ring(thread, fetches[0].load.array.type, size, stages[names[0]]))
+            self._loaded |= {name: self._boxes_of(each) for name, each in zip(names, fetches, strict=True)}
+        self.distinct_rings = list(dict.fromkeys(self.rings.values()))
         size = variant.warps * box_stores.BUFFERS * box_stores.BUFFER_SIZE
         types = dict.fromkeys(each.array.type for each in self._operations if id(each) in self.stored)
         self._outgoing = {type_: thread.reserve(type_, size, TILE_ALIGNMENT).name for type_ in types}
-        self.set_up = tuple(stmt for ring in self.rings.values() for stmt in ring.reserve_signals(thread))
-        self.boxes = [*(ring.boxes for ring in self.rings.values()), *self.stored.values()]
+        self.set_up = tuple(stmt for ring in self.distinct_rings for stmt in ring.reserve_signals(thread))
+        self.boxes = [*self._loaded.values(), *self.stored.values()]
         for name in self.rings:
             self.alignment.conditions += plan.fetches[name].conditions or ()
         self.alignment.conditions += [condition for each in self.boxes for condition in each.conditions]
+
+    def _boxes_of(self, fetch: Fetch) -> Boxes:
+        tile = fetch.tile
+        sizes = {tile.inner: tile.width, tile.rows: min(elements((tile.rows,)), TALLEST_BOX)}
+        return Boxes(self.thread.name("map"), fetch.load, sizes, self.plan.scalars)
 
     def stores_from(self, store: p.Store, layout: Layout) -> bool:
         if id(store) not in self.stored and self._stores_boxes and len(self.stored) < _MOST_STORES:
@@ -100,7 +111,9 @@ class HopperWriter(ProductWriter):
                 continue
             match operation:
                 case p.Load(result):
-                    block += self.rings[result.name].fill()
+                    block += self.rings[result.name].fill(
+                        self.plan.fetches[result.name].tile, self._loaded[result.name]
+                    )
                 case p.Loop(ranges, inner):
                     block += serial_loops(ranges, self.fetching(inner))
                 case p.If(condition, then, otherwise):
@@ -113,13 +126,13 @@ class HopperWriter(ProductWriter):
             return super().fetch(fetch)
         thread.add(*ring.take())
         for axis in fetch.tile.shape:
-            overreaches = ring.boxes.overreaches(axis)
+            overreaches = self._loaded[fetch.load.result.name].overreaches(axis)
             if overreaches and axis in fetch.depths and axis.name not in self.tiles.known_lengths:
                 with thread.nested() as block:
-                    copies.clear_beyond(thread, fetch.load, ring.placed, axis)
+                    copies.clear_beyond(thread, fetch.load, ring.placed(fetch.tile), axis)
                     self.publish()
                 thread.add(s.If(overreaches, tuple(block), odds=s.Odds.RARE))
-        return ring.placed
+        return ring.placed(fetch.tile)
 
     def release(self, fetch: Fetch) -> None:
         ring = self.rings.get(fetch.load.result.name)

@@ -75,19 +75,13 @@ def _orders(variant: Variant) -> dict[str, tuple[str, ...]]:
     return {"": (), "_turned": rights} if {*lefts, *rights} <= plan.fetches.keys() else {"": ()}
 
 
-def _in_loops(variant: Variant) -> set[str]:
-    """The values that a turn loads many times."""
-    loops = [each for each in visit.walk(variant.loop.body) if isinstance(each, p.Loop)]
-    return {name for loop in loops for name in visit.values(loop.body)}
-
-
 def _stage_counts(variant: Variant, plan: Plan, limit: int, *, is_binding: bool) -> range:
     """Those to try, most first. A number in the config is kept to if it `is_binding`, and is otherwise a bound."""
     if variant.stages and is_binding:
         return range(variant.stages, variant.stages - 1, -1)
-    repeated = _in_loops(variant)
-    each = sum(fetch.tile.bytes for name, fetch in plan.fetches.items() if name in repeated)
-    once = sum(fetch.tile.bytes for fetch in plan.fetches.values()) - each
+    distinct = [group[0] for group in plan.apart(plan.fetches.values())]
+    each = sum(fetch.tile.bytes for fetch in distinct if plan.loops_around[fetch.load.result.name])
+    once = sum(fetch.tile.bytes for fetch in distinct) - each
     return range(max(min(variant.stages or _MOST_STAGES, (limit - once) // max(each, 1)), 1), 0, -1)
 
 
@@ -114,10 +108,11 @@ def _fitting_hopper_writer(variant: Variant, plan: Plan) -> HopperWriter:
     """If none fits, the smallest, which will be refused."""
     limit, _ = most_shared_bytes([HOPPER])
     counts = _stage_counts(variant, plan, limit, is_binding=True)
-    repeated, names = _in_loops(variant), [fetch.load.result.name for fetch in boxed_fetches(plan)]
+    names = [fetch.load.result.name for fetch in boxed_fetches(plan)]
+    repeated = [name for name in names if plan.loops_around[name]] or names
     # Stores by box copies are worth a third stage, but not the second.
     for count, stores_boxes in [*((n, True) for n in counts if n > 1), *((n, False) for n in counts[-2:])]:
-        stages = {name: count if name in repeated or repeated.isdisjoint(names) else 1 for name in names}
+        stages = {name: count if name in repeated else 1 for name in names}
         writer = OverlappingWriter(variant, plan, stages, stores_boxes=stores_boxes)
         if _fits(writer, limit):
             with writer.thread.nested(is_loop=True) as writer.turn_body:

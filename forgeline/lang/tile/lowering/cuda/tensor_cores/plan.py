@@ -6,7 +6,7 @@ layout. Any other left operand is used from registers, and any other right one i
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from forgeline.ir.expr import ONE, TRUE, Expr, eq, le
@@ -19,6 +19,7 @@ from forgeline.lang.tile.lowering.cuda.layout import WIDEST_BYTES, Bit, Layout, 
 from forgeline.lang.tile.lowering.cuda.tensor_cores.scalars import Scalars
 from forgeline.lang.tile.lowering.cuda.tensor_cores.shared_tile import PIECE, WIDEST_PANEL, SharedTile
 from forgeline.lang.tile.lowering.cuda.variant import Variant
+from forgeline.lang.tile.lowering.uses import Uses
 
 STEP_BITS = 4  # One step of a product is 16 rows by 16 columns by 16 deep, for each warp.
 GROUP_BITS = 2  # Four warps issue a group product together.
@@ -142,6 +143,8 @@ class Plan:
         self.products = {
             dot.result.name: _product(dot, variant.warps, has_groups=has_groups, keeps_rows=keeps_rows) for dot in dots
         }
+        definitions = Uses(variant.loop, variant.signature).definitions
+        self.loops_around = {name: definitions[name].loops for name in loads}
         alignment = Alignment(variant)
         found = {name: self._fetch(load, alignment, is_turned=name in turned) for name, load in loads.items()}
         self.fetches = {name: fetch for name, fetch in found.items() if fetch}
@@ -164,6 +167,21 @@ class Plan:
         conditions = dense_conditions(alignment, load, inner, is_turned=is_turned)
         depths = frozenset(product.dot.axis for product, _ in uses)
         return Fetch(load, tile, depths, conditions if self.scalars.is_predictable(load) else None)
+
+    def apart(self, fetches: Iterable[Fetch]) -> list[list[Fetch]]:
+        """In groups that can use the same memory: they are alike, and in loops that are never under way together."""
+
+        def can_share(a: Fetch, b: Fetch) -> bool:
+            around = zip(self.loops_around[a.load.result.name], self.loops_around[b.load.result.name], strict=False)
+            is_alike = (a.tile.size, a.load.array.type) == (b.tile.size, b.load.array.type)
+            return is_alike and any(first is not second for first, second in around)
+
+        groups: list[list[Fetch]] = []
+        for fetch in fetches:
+            group = next((each for each in groups if all(can_share(fetch, other) for other in each)), [])
+            groups += [group] * (not group)
+            group.append(fetch)
+        return groups
 
     @property
     def layouts(self) -> dict[str, ProductLayouts]:

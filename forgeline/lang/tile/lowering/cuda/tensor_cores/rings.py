@@ -9,14 +9,11 @@ from __future__ import annotations
 from forgeline.ir import stmt as s
 from forgeline.ir.expr import ZERO, Expr, Op, binary, cast, const, eq, load, select, var
 from forgeline.ir.instructions import address
-from forgeline.ir.types import INT32, INT64, UINT64
-from forgeline.lang.tile.lowering.cuda.alignment import elements
+from forgeline.ir.types import INT32, INT64, UINT64, Type
 from forgeline.lang.tile.lowering.cuda.layout import WARP_SIZE, Layout, log2
-from forgeline.lang.tile.lowering.cuda.tensor_cores.boxes import TALLEST_BOX, Boxes
+from forgeline.lang.tile.lowering.cuda.tensor_cores.boxes import Boxes
 from forgeline.lang.tile.lowering.cuda.tensor_cores.multiply import run
-from forgeline.lang.tile.lowering.cuda.tensor_cores.plan import Fetch
-from forgeline.lang.tile.lowering.cuda.tensor_cores.scalars import Scalars
-from forgeline.lang.tile.lowering.cuda.tensor_cores.shared_tile import TILE_ALIGNMENT, Placed
+from forgeline.lang.tile.lowering.cuda.tensor_cores.shared_tile import TILE_ALIGNMENT, Placed, SharedTile
 from forgeline.lang.tile.lowering.cuda.thread import THREAD, Thread
 
 IS_FIRST_LANE = eq(THREAD & (WARP_SIZE - 1), 0)
@@ -24,13 +21,11 @@ _STAGE, _PARITY = const(0), const(1)
 
 
 class Ring:
-    def __init__(self, thread: Thread, fetch: Fetch, stages: int, scalars: Scalars) -> None:
-        tile = fetch.tile
+    def __init__(self, thread: Thread, type_: Type, size: int, stages: int) -> None:
+        """Each stage has `size` elements."""
         self.stages = stages
-        self._tile, self._warps, self._place = tile, thread.warps, thread.name("place")
-        sizes = {tile.inner: tile.width, tile.rows: min(elements((tile.rows,)), TALLEST_BOX)}
-        self.boxes = Boxes(thread.name("map"), fetch.load, sizes, scalars)
-        self._buffer = thread.reserve(fetch.load.array.type, tile.size * stages, TILE_ALIGNMENT).name
+        self._size, self._warps, self._place = size, thread.warps, thread.name("place")
+        self._buffer = thread.reserve(type_, size * stages, TILE_ALIGNMENT).name
         self._signals = ""
         self._stage, self._parity = var(f"{self._place}.stage"), var(f"{self._place}.parity")
 
@@ -60,20 +55,19 @@ class Ring:
             s.Store(self._place, (_PARITY,), binary(Op.XOR, self._parity, cast(INT32, wraps))),
         )
 
-    @property
-    def placed(self) -> Placed:
+    def placed(self, tile: SharedTile) -> Placed:
         """The tile that was taken or filled last."""
-        return Placed(self._tile, self._buffer, self._stage * self._tile.size)
+        return Placed(tile, self._buffer, self._stage * self._size)
 
-    def fill(self) -> s.Block:
+    def fill(self, tile: SharedTile, boxes: Boxes) -> s.Block:
         """In the first round nothing is waited for, as the phase before a signal's first counts as over."""
-        tile, full = self._tile, self._full(self._stage)
-        outer = Layout(tuple(tile.bits[sum(map(log2, self.boxes.map.box)) :]), (), ())
+        full = self._full(self._stage)
+        outer = Layout(tuple(tile.bits[sum(map(log2, boxes.map.box)) :]), (), ())
         corners = zip(*(outer.offsets(axis.name) for axis in tile.shape), strict=True)
         copies = []
         for offset, corner in zip(outer.of_registers(tile.steps), corners, strict=True):
-            at = self.boxes.coordinates({axis.name: const(each) for axis, each in zip(tile.shape, corner, strict=True)})
-            copies.append(run("load_box", self.placed.at(offset), full, self.boxes.handle, *at))
+            at = boxes.coordinates({axis.name: const(each) for axis, each in zip(tile.shape, corner, strict=True)})
+            copies.append(run("load_box", self.placed(tile).at(offset), full, boxes.handle, *at))
         return (
             *self._advance(),
             run("await_phase", self._empty(self._stage), binary(Op.XOR, self._parity, 1)),

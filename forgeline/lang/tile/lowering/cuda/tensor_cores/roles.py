@@ -46,7 +46,7 @@ def specialised_choice(writer: HopperWriter) -> Choice:
 
     def for_each_turn(body: s.Block) -> s.Block:
         """Even turns are dealt out to blocks that stay. Others are left to the hardware, the last and longest first."""
-        places = tuple(stmt for ring in writer.rings.values() for stmt in ring.start())
+        places = tuple(stmt for ring in writer.distinct_rings for stmt in ring.start())
         if not is_even:
             return *places, s.Let(TURN.data, grid.turns - 1 - BLOCK_ID), *body
         number, count = var(".round"), (grid.turns - 1 - BLOCK_ID) // blocks + 1
