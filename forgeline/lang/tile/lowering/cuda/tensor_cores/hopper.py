@@ -62,7 +62,8 @@ class HopperWriter(ProductWriter):
             self._loaded |= {name: self._boxes_of(each) for name, each in zip(names, fetches, strict=True)}
         self.distinct_rings = list(dict.fromkeys(self.rings.values()))
         size = variant.warps * box_stores.BUFFERS * box_stores.BUFFER_SIZE
-        types = dict.fromkeys(each.array.type for each in self._operations if id(each) in self.stored)
+        stores = [each for each in self._operations if isinstance(each, p.Store) and id(each) in self.stored]
+        types = dict.fromkeys(each.array.type for each in stores)
         self._outgoing = {type_: thread.reserve(type_, size, TILE_ALIGNMENT).name for type_ in types}
         self.set_up = tuple(stmt for ring in self.distinct_rings for stmt in ring.reserve_signals(thread))
         self.boxes = [*self._loaded.values(), *self.stored.values()]
