@@ -76,7 +76,12 @@ def _scipy(problem: bal.Problem, goal: float) -> Run:
 
 def _ours(problem: bal.Problem, dtype: str, goal: float) -> Run:
     with bundle(dtype=dtype) as solver:
-        run = timed(lambda: (problem.load_into(solver), solver.solve(target_cost=goal))[1])  # type: ignore[func-returns-value]
+
+        def load_and_solve() -> Any:
+            problem.load_into(solver)
+            return solver.solve(target_cost=goal)
+
+        run = timed(load_and_solve)
         check_result(solver, run, problem)
     return run
 

@@ -109,10 +109,10 @@ def compare(name: str, problem: bal.Problem, target: str, folder: Path, rounds: 
         fixed |= {"max_iterations": _ITERATIONS, "max_linear_iterations": _LINEAR_ITERATIONS}
         sides = {"Forgeline": lambda: _ours(solver, problem, **fixed)}
         runs = fastest(sides | ({"Caspar": lambda: caspar.run(_ITERATIONS, 1e-30, 1e-4)} if caspar else {}), rounds)
+        _print(f"{title}: one iteration", runs, per_iteration=True)
         check_result(solver, runs["Forgeline"], problem)
         for side, run in runs.items():
             check_cost(side, run.initial_cost, problem)
-        _print(f"{title}: one iteration", runs, per_iteration=True)
 
         goal = 1.003 * max(run.final_cost for run in runs.values())
         sides = {"Forgeline": lambda: _ours(solver, problem, target_cost=goal)}

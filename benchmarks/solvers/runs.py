@@ -34,8 +34,8 @@ def cost_of(problem: Problem) -> float:
 
 
 def check_cost(side: str, reported: float, problem: Problem) -> None:
-    if not abs(reported / cost_of(problem) - 1) < 1e-3:
-        raise BenchmarkError(f"{side} reports a cost of {reported}, but NumPy finds {cost_of(problem)}")
+    if not abs(reported / (expected := cost_of(problem)) - 1) < 1e-3:
+        raise BenchmarkError(f"{side} reports a cost of {reported}, but NumPy finds {expected}")
 
 
 def check_result(solver: Any, run: Run, problem: Problem) -> None:
@@ -46,7 +46,14 @@ def check_result(solver: Any, run: Run, problem: Problem) -> None:
 def timed(solve: Callable[[], Any]) -> Run:
     start = time.perf_counter()
     summary = solve()
-    return Run(time.perf_counter() - start, *summary[:4], summary.bytes)
+    return Run(
+        time.perf_counter() - start,
+        summary.initial_cost,
+        summary.final_cost,
+        summary.iterations,
+        summary.linear_iterations,
+        summary.bytes,
+    )
 
 
 def fastest(sides: Mapping[str, Callable[[], Run]], rounds: int) -> dict[str, Run]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from forgeline.abi.describe import describe
 from forgeline.abi.metadata import Integer, Pointer, Record
@@ -46,7 +48,7 @@ void {name}_destroy({name}_t *solver);
 int {name}_solve({name}_t *solver, const fl_solver_options_t *options, fl_solver_summary_t *summary);"""
 
 
-def class_arguments(signature: Signature, name: str) -> tuple[str, str, str, list[tuple[str, str, int, str]]]:
+def class_arguments(signature: Signature, name: str) -> tuple[str, str, str, Sequence[tuple[str, str, int, str]]]:
     """The first arguments of `solver_class`."""
     assert signature.solver is not None
     methods = [(each.name, each.action, each.width, each.doc) for each in signature.solver.methods]
@@ -108,7 +110,7 @@ def description(shape: SolverShape) -> Record:
     """An `fl_rt_solver_shape_t`."""
     operands = [operand for factor in shape.factors for operand in factor.operands]
     firsts = itertools.accumulate((len(factor.operands) for factor in shape.factors), initial=0)
-    tables = (
+    tables: tuple[list[tuple[Any, ...]], ...] = (
         [(each.name, each.size, each.stride, each.work, each.row) for each in shape.pools],
         [(each.name, first, len(each.operands)) for each, first in zip(shape.factors, firsts, strict=False)],
         [(each.name, each.code, each.size, each.stride, each.pool, each.kept) for each in operands],

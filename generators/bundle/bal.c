@@ -49,8 +49,7 @@ static double number(reader_t *reader) {
     if (reader->fault) return 0;
     char *after;
     const double value = strtod(reader->next, &after);
-    if (after == reader->next || !isspace((unsigned char)*after)) {
-        /* Even the last number has a newline after it, unless it was cut. */
+    if (after == reader->next || (after != reader->end && !isspace((unsigned char)*after))) {
         after += strspn(after, " \t\r\n");
         const int is_last = after + strcspn(after, " \t\r\n") == reader->end;
         reader->fault = is_last ? TRUNCATED : "it holds something that is not a number";

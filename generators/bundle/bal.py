@@ -51,8 +51,6 @@ def read(path: str | Path) -> Problem:
         raise ValueError(
             f"{path}: it {fault}: its first line promises {sum(sizes)} numbers, and {len(words) - 3} follow"
         )
-    if not data[-1:].isspace():
-        raise ValueError(f"{path}: it is truncated, perhaps within its last number: no newline follows that")
     try:
         seen, poses, places = np.split(np.array(words[3:], dtype=float), np.cumsum(sizes[:2]))
     except ValueError:

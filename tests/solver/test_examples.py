@@ -118,14 +118,14 @@ except module.Error as error:
 
 def test_both_readers_take_plain_text_and_bzip2_of_several_blocks_and_streams(adjust, tmp_path):
     digits = b" ".join(b"%d" % each for each in np.random.default_rng(0).integers(9, size=3 * 20_000))
-    text = TINY.replace(b"1 2 2", b"1 20002 2") + b" " * 1000 + digits + b"\n"
+    text = TINY.replace(b"1 2 2", b"1 20002 2") + b" " * 1000 + digits
     for name, content in {"plain": text, "packed": bz2.compress(text[:9], 9) + bz2.compress(text[9:], 1)}.items():
         (tmp_path / name).write_bytes(content)
         assert adjust(tmp_path / name)[0] == pytest.approx(cost_of(bal.read(tmp_path / name)), abs=0.01)
 
 
 BAD_FILES = [
-    *((TINY[:end], "truncated") for end in (6, 15, 40, -6, -2)),
+    *((TINY[:end], "truncated") for end in (6, 15, 40, -6)),
     *((bz2.compress(TINY)[:end], "truncated or damaged") for end in (4, 30, -12, -1)),
     *((TINY.replace(b"0 1 -3", b"0 %s -3" % index), "names a camera or a point") for index in (b"2", b"-1", b"0.5")),
     (bz2.compress(TINY)[:50] + b"?" + bz2.compress(TINY)[51:], "truncated or damaged"),

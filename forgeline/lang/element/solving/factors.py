@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, overload
 
 from forgeline.contract.solver_shape import Kind
 from forgeline.ir.expr import Expr
@@ -184,9 +184,14 @@ class Factor:
         return self._kernel(name, "product")
 
 
-def factor(
-    python: Callable[..., Any] | None = None, /, *, name: str = "", loss: Callable[[Scalar], Scalar] | None = None
-) -> Any:
+_Loss = Callable[[Scalar], Scalar] | type[Loss] | None
+
+
+@overload
+def factor(python: Callable[..., Any], /, *, name: str = "", loss: _Loss = None) -> Factor: ...
+@overload
+def factor(*, name: str = "", loss: _Loss = None) -> Callable[[Callable[..., Any]], Factor]: ...
+def factor(python: Callable[..., Any] | None = None, /, *, name: str = "", loss: Any = None) -> Any:
     """Mark a function that returns a residual. Its cost is half the squared norm, or half the `loss` of that."""
     if isinstance(loss, type) and issubclass(loss, Loss):
         loss = loss()

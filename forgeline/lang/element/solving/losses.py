@@ -16,10 +16,10 @@ class Loss:
     def __init__(self, scale: float = 1.0) -> None:
         if not (isinstance(scale, numbers.Real) and 0 < float(scale) < math.inf):
             fail(f"the scale of {type(self).__name__} must be a positive number, not {scale!r}")
-        self.scale = float(scale)
+        self.scale: float = float(scale)
 
     def __call__(self, squared_norm: Scalar) -> Scalar:
-        return self.scale**2 * self._at_unit_scale(Scalar(squared_norm) / self.scale**2)
+        return self._at_unit_scale(Scalar(squared_norm) / self.scale**2) * self.scale**2
 
     def _at_unit_scale(self, s: Scalar) -> Scalar:
         raise NotImplementedError

@@ -84,7 +84,7 @@ class LieGroup:
         if isinstance(right, Matrix) and right.shape == (self.SPACE, 1):
             return self._apply(right)
         if isinstance(right, LieGroup) and (right.STORAGE, right.SPACE) == (self.STORAGE, self.SPACE):
-            return self.compose(right)  # type: ignore[arg-type]
+            return self.compose(right)
         wrong_type(f"what a {type(self).__name__} multiplies", f"another, or a V{self.SPACE}", right)
 
     def __repr__(self) -> str:

@@ -285,7 +285,7 @@ class Matrix:
         return self._paired(right, operator.sub)
 
     def __rsub__(self, left: Any) -> Self:
-        return -self + left
+        return self.alike(left) - self
 
     def multiply_elementwise(self, rhs: Matrix) -> Self:
         return self._paired(rhs, operator.mul)
@@ -339,6 +339,11 @@ class Matrix:
     def compute_AtA(self, lower_only: bool = False) -> Matrix:
         product: Matrix = self.T @ self
         return product.lower_triangle() if lower_only else product
+
+    def jacobian(self, X: object) -> Matrix:
+        from forgeline.lang.element.values.manifolds import jacobian
+
+        return jacobian(self, X)
 
     def _square(self, wanted: str) -> list[list[Scalar]]:
         if self.rows != self.cols:

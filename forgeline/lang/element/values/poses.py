@@ -51,7 +51,7 @@ class Pose(LieGroup, Generic[_R]):
         return type(self)(self.R.compose(step.R), self.t + step.t)
 
     def local_coordinates(self, b: Self, epsilon: Real = default_epsilon) -> list[Scalar]:
-        return [*self.R.local_coordinates(b.R, epsilon), *(b.t - self.t)]
+        return [*self.R.inverse().compose(b.R).to_tangent(epsilon), *(b.t - self.t)]
 
     def _beside_identity(self, block: Matrix) -> Matrix:
         result = Matrix(block.rows + self.SPACE, block.cols + self.SPACE)

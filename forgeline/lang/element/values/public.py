@@ -49,6 +49,7 @@ from forgeline.lang.element.values.scalars import Scalar, epsilon
 abs = Abs = maths.absolute
 min = Min = minimum
 max = Max = maximum
+Symbol = Scalar  # What Caspar's users annotate a scalar with.
 pow, round, Piecewise = maths.power, maths.rounded, maths.piecewise
 M22, M33, M44, M66 = (matrix_type(size, size) for size in (2, 3, 4, 6))
 M23, M32, M34 = matrix_type(2, 3), matrix_type(3, 2), matrix_type(3, 4)
@@ -83,6 +84,7 @@ __all__ = [
     "Rot2",
     "Rot3",
     "Scalar",
+    "Symbol",
     "Vector",
     "abs",
     "acos",

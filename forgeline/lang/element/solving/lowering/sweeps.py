@@ -229,7 +229,7 @@ def _is_worth_keeping(expr: Expr) -> bool:
 
 def _added_last(running: Expr, term: Expr) -> Expr:
     """running + (a b + c d) as (running + a b) + c d, which is two fused operations and not three."""
-    pending, parts = [(term, False)], []
+    pending, parts = [(term, False)], list[Expr]()
     while pending:
         part, is_negative = pending.pop()
         if inner := algebra.negated(part):
