@@ -6,15 +6,21 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from forgeline.ir.expr import ONE, ZERO, Expr, cast, le, maximum, minimum, var
+from forgeline.ir.expr import ONE, ZERO, Expr, cast, const, le, maximum, minimum, var
 from forgeline.ir.stmt import Assert, Block, Fault, For, Let, Stmt
-from forgeline.ir.types import INT32, INT64
+from forgeline.ir.types import INT32, INT64, UINT32
 from forgeline.lang.tile import program as p
 
 
 def tile_count(span: p.Range) -> Expr:
-    """Written so that it cannot overflow, however near the end is to the largest int32."""
+    """For a kernel's own code. The passes would rewrite it as a sum that may overflow, so they get `steps`."""
     return maximum((span.end - span.begin - 1) // span.axis.size + 1, 0)
+
+
+def steps(count: Expr, size: Expr | int) -> Expr:
+    """How many pieces of this size cover a count, however near that is to the largest int32."""
+    size = cast(UINT32, size if isinstance(size, Expr) else const(size))
+    return cast(INT32, (cast(UINT32, maximum(count, 0)) + (size - 1)) // size)
 
 
 def enter_tile(span: p.Range, number: Expr) -> Block:
@@ -27,7 +33,7 @@ def enter_tile(span: p.Range, number: Expr) -> Block:
 def serial_loops(ranges: Sequence[p.Range], body: Block) -> Block:
     for span in reversed(ranges):
         number = var(f"{span.axis.name}.tile")
-        body = (For(number.data, ZERO, tile_count(span), enter_tile(span, number) + body),)
+        body = (For(number.data, ZERO, steps(span.end - span.begin, span.axis.size), enter_tile(span, number) + body),)
     return body
 
 
@@ -46,7 +52,7 @@ class Grid:
     @property
     def opening(self) -> Block:
         spans = zip(self.counts, self._loop.ranges, strict=True)
-        stmts: list[Stmt] = [Let(count.data, tile_count(span)) for count, span in spans]
+        stmts: list[Stmt] = [Let(count.data, steps(span.end - span.begin, span.axis.size)) for count, span in spans]
         if len(self.counts) > 1:
             wide = [cast(INT64, count) for count in self.counts]
             total = functools.reduce(lambda product, count: minimum(product * count, INT32.maximum + 1), wide)

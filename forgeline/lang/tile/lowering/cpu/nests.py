@@ -19,6 +19,7 @@ from forgeline.lang.tile.lowering.cpu.elements import Elements, Lanes, Sources, 
 from forgeline.lang.tile.lowering.cpu.fusion import cost
 from forgeline.lang.tile.lowering.cpu.sinks import Sink, Write
 from forgeline.lang.tile.lowering.cpu.streaming import is_streamed, unaligned_count
+from forgeline.lang.tile.lowering.grid import steps
 
 _COSTS_THAT_HALVE_THE_WIDTH = (12, 48)
 
@@ -130,7 +131,7 @@ def row(
         step = var(fresh(axis.name))
         done = whole * wide + step * narrow
         exists = lt(ramp(ZERO, 1, narrow), span.count - done)
-        rest = (span.count - whole * wide + const(narrow - 1)) // narrow
+        rest = steps(span.count - whole * wide, narrow)
         loops += _loop(sinks, Lanes(fixed, axis, span.begin + done, narrow, exists), step, rest)
     return (
         Let(whole.data, count),

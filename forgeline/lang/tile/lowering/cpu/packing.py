@@ -20,6 +20,7 @@ from forgeline.lang.tile.lowering.cpu.prefetch import line_prefetches, rows_ahea
 from forgeline.lang.tile.lowering.cpu.sinks import Sink
 from forgeline.lang.tile.lowering.cpu.vectors import transposed
 from forgeline.lang.tile.lowering.cpu.workspace import Temporary, rounded_up
+from forgeline.lang.tile.lowering.grid import steps
 
 ROWS_AHEAD = 4
 
@@ -29,10 +30,6 @@ class Side(NamedTuple):
 
     axis: p.Axis
     span: Span
-
-
-def steps(count: Expr, size: int) -> Expr:
-    return (count - 1) // size + 1
 
 
 def is_dense_along(tiles: Tiles, value: p.Value, axis: p.Axis, other: p.Axis) -> Expr:

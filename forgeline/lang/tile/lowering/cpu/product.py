@@ -34,11 +34,12 @@ from forgeline.ir.stmt import Block, For, If, Let, TileProduct
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cpu.elements import Tiles
 from forgeline.lang.tile.lowering.cpu.nests import Span, nest
-from forgeline.lang.tile.lowering.cpu.packing import ROWS_AHEAD, Packer, Side, is_dense_along, steps
+from forgeline.lang.tile.lowering.cpu.packing import ROWS_AHEAD, Packer, Side, is_dense_along
 from forgeline.lang.tile.lowering.cpu.prefetch import rows_ahead
 from forgeline.lang.tile.lowering.cpu.processor import Processor
 from forgeline.lang.tile.lowering.cpu.sinks import Copy, Total
 from forgeline.lang.tile.lowering.cpu.workspace import Temporary, rounded_up
+from forgeline.lang.tile.lowering.grid import steps
 
 _MOST_DEPTH_BYTES = 2048
 _MOST_THIN_ROWS = 2
