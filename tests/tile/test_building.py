@@ -27,6 +27,7 @@ KERNEL = """
 """
 MAIN = r"""
     #include <stdio.h>
+    #include "forgeline_runtime.h"
     #include "row_means_f32.h"
 
     int main(void) {

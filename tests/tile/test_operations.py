@@ -194,6 +194,21 @@ def test_random_numbers_depend_only_on_the_seed_and_the_place(way):
         assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.06
 
 
+@pytest.mark.parametrize("way", ["ref", "host"])
+def test_whole_blocks_stand_for_partial_tiles_in_sizes(way):
+    @tl.kernel
+    def kernel(x: given("m n"), bias: given("n"), out: result("m n")):
+        wide = bias.expand(x.shape)
+        for m, n in tl.tile(out.shape):
+            flat = (x[m, n] + wide[m, n]).reshape(-1, m.block_size * n.block_size).cumsum(0)
+            twice = tl.arange(n.begin * 2, n.begin * 2 + n.block_size * 2, step=2)
+            out[m, n] = flat.reshape(m, n) + twice - tl.arange(n.begin, n.end) - x[m, :1]
+
+    x, bias, out = numbers(7, 9), numbers(9), unset(7, 9)
+    with_blocks(kernel, way)(x, bias, out)
+    np.testing.assert_allclose(out, x + bias + np.arange(9) - x[:, :1], 1e-5, 1e-5)
+
+
 def test_types_are_promoted_as_in_pytorch():
     seen = []
 

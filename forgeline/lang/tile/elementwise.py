@@ -109,12 +109,12 @@ def lifted(operand: Operand, beside: Type | None = None) -> TileValue:
     if hasattr(type(operand), "as_tile"):
         tile: TileValue = operand.as_tile()
         return tile
-    number = plain_number(operand)
+    engine, number = current("an operation on tiles"), plain_number(operand)
     if number is None:
         raise TypeInferenceError(f"a tile or a number is needed here, not {type(operand).__name__}")
     own = None if isinstance(operand, int | float) else scalar_type(type(operand))
     type_ = beside or own or dtypes.of_number(number)
-    return TileValue(type_, (), current("an operation on tiles").constant(number, dtypes.working(type_)), own is None)
+    return TileValue(type_, (), engine.constant(number, dtypes.working(type_)), own is None)
 
 
 def converted(operand: Operand, type_: Type) -> TileValue:

@@ -18,6 +18,7 @@ _LARGEST_SIZE = 2**31 - 1
 
 
 def _misused(*_: object, **__: object) -> NoReturn:
+    current("a Tile")
     raise IncorrectTileUsage(
         "a Tile can only be an index, as in x[t], or a size, as in tl.zeros([t]); "
         "to compute with it, use t.index, t.begin, t.end, t.block_size, t.id or t.count"

@@ -113,15 +113,26 @@ def squeeze(input: Operand, dim: Any = None) -> Any:
 
 def expand(input: Operand, *sizes: Any) -> Any:
     given = spread(sizes)
-    value = lifted(input)
+    value = _shaped(input)
     if len(given) < value.ndim:
-        raise ShapeMismatch(f"cannot expand a tile of shape {shape_text(value.dims)} to {len(given)} axes")
+        raise ShapeMismatch(f"cannot expand the shape {shape_text(value.dims)} to {len(given)} axes")
     dims = [UNIT if type(each) is int and each == -1 else as_dim(each) for each in given]
-    return current().expanded(value.with_rank(len(dims)), dims)
+    if isinstance(value, TileValue):
+        return current().expanded(value.with_rank(len(dims)), dims)
+    wider = value.arranged([*[None] * (len(dims) - value.ndim), *range(value.ndim)])
+    for own, dim in zip(wider.dims, dims, strict=True):
+        if not own.is_unit and dim is not UNIT:
+            mismatch = f"cannot expand {value.label} of shape {shape_text(value.dims)} to {shape_text(dims)}"
+            current().check(own.length == dim.length, Fault.CONSTRAINT, mismatch)
+    repeated = wider.through(
+        [dim if own.is_unit else own for own, dim in zip(wider.dims, dims, strict=True)],
+        lambda indices: [0 if own.is_unit else index for own, index in zip(wider.dims, indices, strict=True)],
+    )
+    return replace(repeated, is_writable=False)
 
 
 def expand_as(input: Operand, other: Operand) -> Any:
-    return expand(input, lifted(other).shape)
+    return expand(input, _shaped(other).shape)
 
 
 def flip(input: Operand, *dims: Any) -> Any:
@@ -148,6 +159,10 @@ def _regrouped(old: Sequence[Dim], new: Sequence[Dim | None], mismatch: str) -> 
     """The axes that take the place of `old`. A partial tile makes the first of them partial, as does a -1."""
     engine, total, room = current(), _product([dim.length for dim in old]), _product([dim.size for dim in old])
     is_partial = any(dim.is_tile for dim in old) and not any(dim.is_tile for dim in new if dim)
+    given = [dim for dim in new if dim]
+    if is_partial and 0 < len(given) < len(new) and engine.is_true(_product([dim.length for dim in given]) == room):
+        found = iter(_regrouped(old, given, mismatch))  # The sizes are of whole blocks, which leaves 1 for the -1.
+        return [next(found) if dim else UNIT for dim in new]
     free = next((n for n, dim in enumerate(new) if dim is None), 0 if is_partial and new else None)
     rest = _product([dim.length for n, dim in enumerate(new) if dim and n != free])
     if free is None:
@@ -157,8 +172,8 @@ def _regrouped(old: Sequence[Dim], new: Sequence[Dim | None], mismatch: str) -> 
         fits = (total % divisor == 0) & ((rest > 0) | (total == 0))
         if asked is not None:
             fits = fits & ((asked.length * rest == room) | (asked.length * rest == total))
-        found = engine.dim(engine.simplified(total // divisor), engine.simplified(room // divisor))
-        new = [found if n == free else dim for n, dim in enumerate(new)]
+        filled = engine.dim(engine.simplified(total // divisor), engine.simplified(room // divisor))
+        new = [filled if n == free else dim for n, dim in enumerate(new)]
     if engine.is_true(maths.logical_not(fits)):
         raise ShapeMismatch(mismatch)
     engine.check(fits, Fault.CONSTRAINT, mismatch)

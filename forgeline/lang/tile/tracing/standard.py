@@ -13,7 +13,7 @@ from forgeline.lang.script.annotations import scalar_type
 from forgeline.lang.tile import maths
 from forgeline.lang.tile.creation import device_print
 from forgeline.lang.tile.elementwise import converted, lifted, settled
-from forgeline.lang.tile.errors import IncorrectTileUsage
+from forgeline.lang.tile.errors import IncorrectTileUsage, TypeInferenceError
 from forgeline.lang.tile.loops import Tile, Tiling, as_size, counted
 from forgeline.lang.tile.tracing.tracer import Text
 from forgeline.lang.tile.value import Operators, check_is_condition, function
@@ -93,7 +93,9 @@ def replacement(called: Any) -> Any:
             return _REPLACEMENTS[called](*args, **keywords)
         if (type_ := scalar_type(called)) is not None:
             return replace(maths.to(args[0], type_), is_weak=False)
-        is_maths = getattr(called, "__module__", None) == "math"
-        return (function(called.__name__, "a tile kernel") if is_maths else called)(*args, **keywords)
+        home, name = getattr(called, "__module__", None), called.__name__
+        if home in ("numpy", "torch") and name in ("empty", "zeros", "ones", "full", "arange"):
+            raise TypeInferenceError(f"{home}.{name} cannot make a tile or a scratch tensor; use tl.{name}")
+        return (function(name, "a tile kernel") if home == "math" else called)(*args, **keywords)
 
     return dispatch
