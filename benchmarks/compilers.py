@@ -14,7 +14,8 @@ from benchmarks.workloads import ROOT
 from forgeline.contract.host import host_target, with_local_gpus
 
 HALIDE, FORGELINE = SIDES = ("halide", "forgeline")
-# Further sides leave the schedule to an autoscheduler. Halide's are told the number of cores, as in "Adams2019-16".
+# Further sides leave the schedule to an autoscheduler. Halide's are told the number of cores, as in "Adams2019-16",
+# and ours may be given knobs, as in "auto-fusion=1,output.rows=4".
 AUTOMATIC = "auto"
 HALIDE_AUTOSCHEDULERS = ("Adams2019", "Mullapudi2016")
 
@@ -44,14 +45,16 @@ def compiler_of(side: str) -> str:
 
 def side_options(side: str) -> list[str]:
     """What a side adds to its compiler's command line."""
-    name, _, cores = side.partition("-")
+    name, _, detail = side.partition("-")
+    if name == AUTOMATIC:
+        return [f"autoscheduler={AUTOMATIC}", *(f"autoscheduler.{knob}" for knob in detail.split(",") if knob)]
     if name not in HALIDE_AUTOSCHEDULERS:
-        return [f"autoscheduler={AUTOMATIC}"] if name == AUTOMATIC else []
+        return []
     wheel = importlib.util.find_spec(HALIDE)
     if wheel is None or wheel.origin is None:
         raise BenchmarkError("the peer is not installed: pip install halide==21.0.0")
     plugin = next(Path(wheel.origin).parent.glob(f"lib*/libautoschedule_{name.lower()}.so"))
-    return ["-p", str(plugin), f"autoscheduler={name}", f"autoscheduler.parallelism={cores}"]
+    return ["-p", str(plugin), f"autoscheduler={name}", f"autoscheduler.parallelism={detail}"]
 
 
 def is_gpu(target_name: str) -> bool:

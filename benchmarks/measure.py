@@ -98,7 +98,7 @@ class Runner:
         return self._output
 
 
-def _interleave(runners: dict[str, Runner], seconds: float) -> dict[str, list[float]]:
+def interleave(runners: dict[str, Runner], seconds: float) -> dict[str, list[float]]:
     """Alternate batches of calls, swapping who goes first, so that both sides meet the same machine."""
     for runner in runners.values():
         runner.seconds_a_call(1)
@@ -153,7 +153,7 @@ def measure(request: Request) -> None:
     }
     for target, paths in libraries.items():
         runners = {side: Runner(path, arguments) for side, path in paths.items()}
-        samples = _interleave(runners, request.seconds)
+        samples = interleave(runners, request.seconds)
         results = [runner.result() for runner in runners.values()]
         measurement = Measurement(
             target,

@@ -26,12 +26,12 @@ _FIRST_CACHE = 32 << 10
 _LAST_CACHE = 16 << 20
 _LINE = 64
 # Cycles for each byte that comes from the second cache, from the last, and on top of that from memory.
-_SECOND_CYCLES, _LAST_CYCLES, _MEMORY_CYCLES = 0.015, 0.08, 0.12
-_RUN_CYCLES = 25  # Before the prefetcher catches on to a stretch of memory.
+_SECOND_CYCLES, _LAST_CYCLES, _MEMORY_CYCLES = 0.01, 0.08, 0.12
+_RUN_CYCLES = 40  # Before the prefetcher catches on to a stretch of memory.
 _START_CYCLES = 5000  # Of a parallel loop.
 _TASK_CYCLES = 100
 
-_Traffic = dict[str | None, tuple[float, float, float]]  # Bytes into the first cache and the second, and runs.
+_Traffic = dict[str | None, tuple[float, float, float, float]]  # Bytes and runs into the first cache, and the second.
 
 
 class Cpu(CpuNests):
@@ -56,7 +56,7 @@ class Cpu(CpuNests):
 
     def body_cost(self, placed: Placed) -> float:
         stage = placed.stage
-        keeping = stage.unit.size * 3 * _SECOND_CYCLES + 500 if stage.index == 0 else 0
+        keeping = stage.unit.size * 4 * _SECOND_CYCLES + 500 if stage.index == 0 else 0
         return self._compute(placed, {}) + keeping
 
     def cost(self, placed: Placed, homes: Homes) -> Cost:
@@ -120,7 +120,7 @@ class Cpu(CpuNests):
                         edges += count
         own = homes.get(None)
         in_registers = own is not None and own.place.scale is Scale.REGISTERS
-        is_lifted = placed.copies.keys() <= {lane, *stage.ordered} or placed.place is None
+        is_lifted = placed.copies.keys() <= {lane, *stage.ordered}
         for access in () if in_registers else (*work.own_reads, *work.writes):
             count = len(access.offsets) * placed.runs(access.moves if is_lifted and not stage.scatters else everything)
             loading += count * self._access(placed, access, stage.unit) * (1.6 if access in work.writes else 1)
@@ -176,14 +176,19 @@ class Cpu(CpuNests):
         if "traffic" not in placed.known:
             placed.known["traffic"] = self._traffic(placed)
         second, total = self.knobs.cache_bytes, 0.0
-        for name, (first_bytes, second_bytes, runs) in cast(_Traffic, placed.known["traffic"]).items():
+        for name, (first_bytes, first_runs, second_bytes, runs) in cast(_Traffic, placed.known["traffic"]).items():
             home = homes.get(name)
             if home and home.place.scale is Scale.REGISTERS:
                 continue
             size = home.pressure if home else (placed.program.units[name] if name else placed.stage.unit).size
-            far = second_bytes * (_LAST_CYCLES + _MEMORY_CYCLES * ramp(size, _LAST_CACHE / 4, _LAST_CACHE * 2))
-            far = (far + runs * _RUN_CYCLES) * ramp(size, second / (2 if home else 8), second * 1.5)
-            near = first_bytes * _SECOND_CYCLES * ramp(size, _FIRST_CACHE / 2, _FIRST_CACHE * 2)
+            in_memory = ramp(size, _LAST_CACHE / 4, _LAST_CACHE * 2)
+            far = second_bytes * (_LAST_CYCLES + _MEMORY_CYCLES * in_memory)
+            far = (far + runs * _RUN_CYCLES * (1 + 3 * in_memory)) * ramp(
+                size, second / (2 if home else 8), second * 1.5
+            )
+            near = (first_bytes * _SECOND_CYCLES + first_runs * 3 * (not home)) * ramp(
+                size, _FIRST_CACHE / 2, _FIRST_CACHE * 2
+            )
             total += (near + far * (1 if home else self.knobs.fusion)) * (1 if name else 1.5)
         return total
 
@@ -209,6 +214,7 @@ class Cpu(CpuNests):
         return {
             name: (
                 near_turns * near[name][0] * (near[name][1] + _LINE / 2),
+                near_turns * near[name][0],
                 far_turns * runs * (length + _LINE / 2),
                 far_turns * runs,
             )

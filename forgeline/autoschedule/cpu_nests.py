@@ -70,7 +70,7 @@ class CpuNests(Machine):
             for access in accesses
         )
         shapes = [first] if is_dense else [*shapes, first._replace(lanes=1)]
-        if stage.ordered:
+        if stage.ordered and not stage.scatters:
             shapes = [each for shape in shapes for each in (shape._replace(columns=4), shape)][: 2 * len(shapes)]
         if stage.spread:
             shapes += [shape._replace(is_spread=True) for shape in shapes]
@@ -85,12 +85,12 @@ class CpuNests(Machine):
         across = -(-extent(stage.whole[shape.lane]) // (shape.lanes * shape.columns))
         down = -(-extent(stage.whole[shape.row]) // shape.rows) if shape.row else 1
         heights = {min(max(int(shape.height * scale), 1), down) for scale in (0.25, 0.5, 2, 4, 8)}
-        widths = [width for width in (1, 2, 4, 8, 16, 32, 64, 256, 4096)[0 if reduces else 2 :] if width < across]
+        widths = [width for width in (1, 2, 4, 8, 16, 64, 256, 4096)[0 if reduces else 3 :] if width < across]
         bodies: list[Change] = [
-            {"columns": columns, "rows": count, "row": row, "lanes": lanes}
+            {"columns": columns, "rows": count, "row": row, "lanes": lanes, "is_spread": shape.is_spread and count < 4}
             for columns, count in blocks
             for row in (rows if count > 1 else [shape.row])
-            for lanes in self._lane_counts(stage, shape.lane)[: 2 if reduces else 4]
+            for lanes in self._lane_counts(stage, shape.lane)[: 1 if hosts else 2 if reduces else 4]
         ]
         if hosts:
             bodies += [{"lanes": self.target.vector_bytes // 4, **each} for each in ({}, {"columns": 4, "rows": 1})]
@@ -105,7 +105,7 @@ class CpuNests(Machine):
             [
                 {"width": width, "height": height, "reduces_outside": is_outside}
                 for width in [0] * bool(shape.row) + widths
-                for height in ({shape.height, min(32, down)} if reduces else [shape.height])
+                for height in (dict.fromkeys([shape.height, min(32, down), down]) if reduces else [shape.height])
                 for is_outside in ([False, True] if stage.ordered else [False])
             ],
             [{"height": height} for height in sorted(heights)],
@@ -206,7 +206,7 @@ class CpuNests(Machine):
             columns=min(shape.columns, size // lanes),
             row=row,
             rows=min(shape.rows, extent(box[row])) if row else 1,
-            is_spread=shape.is_spread and all(box[name] == span for name, span in stage.spread),
+            is_spread=shape.is_spread and stage.is_spread_over(box),
             reduces_outside=shape.reduces_outside and bool(stage.ordered),
         )
         nest = NestWriter()
@@ -239,6 +239,6 @@ class CpuNests(Machine):
             nest.each([*reversed(unrolled), *(name for name in reversed(stage.free) if name != lane)], Kind.UNROLLED)
             nest.loop(lane, lanes, Kind.UNROLLED)
             nest.loop(lane, 1, Kind.VECTOR)
-            is_spread = bool(stage.spread) and all(box[name] == span and name != lane for name, span in stage.spread)
+            is_spread = stage.is_spread_over(box) and lane not in dict(stage.spread)
             nests.append(nest.nest(lane, lanes, is_spread=is_spread))
         return [nests]

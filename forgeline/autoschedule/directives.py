@@ -24,6 +24,8 @@ from forgeline.lang.pipeline.state import FuncState
 _MARKS = {Kind.TASK: "parallel", Kind.THREAD: "gpu_threads", Kind.UNROLLED: "unroll", Kind.VECTOR: "vectorize"}
 _SUFFIXES = {Kind.THREAD: "thread", Kind.TEAM: "shared", Kind.UNROLLED: "copy", Kind.VECTOR: "lane"}
 _MOST_UNROLLED_ROUNDS = 16
+_NEGLIGIBLE = 0.003  # A stage with less of the time than this does not repay separate code for its edges.
+_MOST_BLOCKS = 1 << 14  # CUDA allows four times as many in the second and third dimensions of a grid.
 
 
 def write_directives(solution: Solution, script: Script) -> None:
@@ -83,15 +85,18 @@ class _Writer:
         stage, func = placed.stage, self._func(placed.stage.unit)
         subject = func.call("update", stage.index - 1) if stage.index else func
         loops = placed.nest.loops
-        if placed is group.root and self._gains_from_typical(group):
+        is_typical = placed.nest.is_spread and stage.is_spread_typical
+        if (placed is group.root or is_typical) and self._gains_from_typical(group):
             typical = self._script.named(f"{func.text}_typical", subject.call("specialize", self._condition()))
             self._loops(typical, placed, loops, places, used)
-            spread = dict(stage.spread) if placed.nest.is_spread and stage.is_spread_typical else {}
+            spread = dict(stage.spread) if is_typical else {}
             firsts = {loop.var: loop for loop in reversed(loops)}
             general = [loop._replace(step=1) if loop.var in spread else loop for loop in loops]
             kept = [loop.var not in spread or loop is firsts[loop.var] for loop in loops]
             loops = tuple(loop for loop, is_kept in zip(general, kept, strict=True) if is_kept)
         self._loops(subject, placed, loops, places, used)
+        if group.time < _NEGLIGIBLE * self._solution.time and len(group.placed) == 1 and loops:
+            self._script.do(subject, "never_partition_all")
 
     def _gains_from_typical(self, group: Group) -> bool:
         strided = {buffer for buffer, field, _ in self._graph.estimates.typical if field == "stride"}
@@ -201,9 +206,11 @@ class _Loops:
         script, subject = self._script, self._subject
         if len(terms) > 1:
             script.do(subject, "reorder", *reversed(terms))
-        for kind, label, apart in ((Kind.TASK, "task", 0), (Kind.TEAM, "turn", 0), (Kind.BLOCK, "plane", 2)):
+        blocks = [trips for loop, trips in zip(placed.nest.loops, placed.trips, strict=True) if loop.kind is Kind.BLOCK]
+        axes = 2 if max([math.prod(blocks[:-2]), *blocks[-2:-1]]) <= _MOST_BLOCKS else 0
+        for kind, label, apart in ((Kind.TASK, "task", 0), (Kind.TEAM, "turn", 0), (Kind.BLOCK, "plane", axes)):
             depths = [depth for depth, loop in enumerate(loops) if loop.kind is kind]
-            depths = depths[: len(depths) - apart]
+            depths = depths[: max(len(depths) - apart, 0)]
             if len(depths) > 1:
                 inner = terms[depths[-1]]
                 fused = self._new(label, any(terms[depth].text in self._reducing for depth in depths))
@@ -221,6 +228,7 @@ class _Loops:
                 continue
             thread = self._new("thread", term.text in self._reducing)
             script.do(subject, "split", term, term, thread, placed.nest.lanes, self._guard)
+            script.do(subject, "reorder", term, thread)  # A loop outside the threads would need a barrier in each turn.
             script.do(subject, "gpu_threads", thread)
             if (
                 is_plain
@@ -228,7 +236,6 @@ class _Loops:
                 and math.ceil(placed.turns_of(Kind.TEAM) / placed.nest.lanes) <= _MOST_UNROLLED_ROUNDS
             ):
                 script.do(subject, "unroll", term)
-            terms = [thread if each is term else each for each in terms]
         if placed.nest.is_single:
             script.do(subject, "gpu_single_thread")
         return terms

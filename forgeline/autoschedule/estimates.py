@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from forgeline.autoschedule.ranges import Ranges
+from forgeline.autoschedule.ranges import Ranges, Span
 from forgeline.contract.signature import Argument
 from forgeline.ir.expr import Expr, constant_of
 from forgeline.ir.module import argument_dims
@@ -93,6 +93,12 @@ class Estimates:
             return value + 1 if ".min." in name else 4 * value + 64
 
         return self.values(changed)
+
+    def limits(self) -> dict[str, Span]:
+        """What holds in every call: the ranges of scalars, and the constraints that are constant."""
+        scalars = [each for each in self.pipeline.signature.arguments if None not in (each.minimum, each.maximum)]
+        limits: dict[str, Span] = {each.name: (each.minimum, each.maximum) for each in scalars}
+        return limits | {name: (e.data, e.data) for name, e in self.constraints.items() if constant_of(e) is not None}
 
     def doubts(self) -> Iterator[tuple[Argument, str, Values]]:
         """For each parameter that had to be guessed, its argument, its name, and the values with another guess."""

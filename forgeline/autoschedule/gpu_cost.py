@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
 from forgeline.autoschedule.gpu_nests import WARP, GpuNests
 from forgeline.autoschedule.model import Cost, Home, Homes, ramp
@@ -34,6 +35,10 @@ _LINE, _SECTOR = 128, 32
 
 
 class Gpu(GpuNests):
+    @property
+    def cores(self) -> int:
+        return _PROCESSORS
+
     def weigh(self, operation: Expr) -> tuple[float, int]:
         op, type_ = operation.op, operation.type
         scale = 4 if max(each.type.bits for each in (operation, *operation.args)) == 64 else 1
@@ -55,6 +60,12 @@ class Gpu(GpuNests):
         return max(slots / _SLOTS, fetches) + 0.3 * min(slots / _SLOTS, fetches) + keeping
 
     def cost(self, placed: Placed, homes: Homes) -> Cost:
+        key = tuple((name, _is_in_registers(home), home.unit.order) for name, home in homes.items())
+        if key not in placed.known:
+            placed.known[key] = self._cost(placed, homes)
+        return cast(Cost, placed.known[key])
+
+    def _cost(self, placed: Placed, homes: Homes) -> Cost:
         slots, fetches = self._instructions(placed, homes)
         root = placed.path[0].host if placed.path else placed
         own, storage, registers = homes.get(None), 0.0, 0.0
@@ -73,8 +84,9 @@ class Gpu(GpuNests):
             steps = math.ceil(steps / 8)  # The rounds are unrolled, so their loads overlap.
         has_loads = any(not _is_in_registers(homes.get(name)) for name in placed.work.reads)
         waiting = (_NEAR_CYCLES + _FAR_CYCLES * min(misses / placed.counts[-1] / 4, 1)) * has_loads
-        if own is None and placed.work.own_reads and not placed.stage.unit.is_gathering:
-            waiting += _FAR_CYCLES
+        if placed.work.own_reads and not placed.stage.unit.is_gathering and not placed.nest.is_atomic:
+            unrolled = math.prod(placed.copies.get(name, 1) for name in placed.stage.ordered)
+            waiting += (_NEAR_CYCLES if own else _FAR_CYCLES / (1 if placed.stage.scatters else 8)) * unrolled
         latency = max(steps, 1) * waiting + 2 * slots * WARP / max(threads, WARP)
         compute = max(slots / _SLOTS, fetches) + 0.3 * min(slots / _SLOTS, fetches)
         return Cost(compute, memory, latency, storage, registers)
@@ -104,18 +116,18 @@ class Gpu(GpuNests):
         return min(placed.turns_of(Kind.THREAD, Kind.TEAM), root.nest.lanes)
 
     @staticmethod
-    def _distinct(placed: Placed, access: Access) -> tuple[float, float]:
-        """How many elements one copy of the unrolled body reads, and how many of them lie side by side."""
+    def _distinct(placed: Placed, access: Access) -> tuple[float, bool]:
+        """How many elements the unrolled body reads, and whether they have gaps between them."""
         copies = placed.copies
         total = len(access.offsets) * math.prod(count for name, count in copies.items() if name in access.moves)
         sizes = []
         for axis in access.axes:
             if not axis.tangled.isdisjoint(copies):
-                return total, 1
+                return total, True
             reach = sum(abs(factor) * (copies.get(name, 1) - 1) for name, factor in axis.linear.items())
             reach += sum(math.ceil((copies.get(name, 1) - 1) / divisor) for name, divisor in axis.divisors.items())
             sizes.append(axis.high - axis.low + reach + 1)
-        return min(total, math.prod(sizes)), 1 if math.prod(sizes) > total else 0
+        return min(total, math.prod(sizes)), math.prod(sizes) > total
 
     def _threading(self, placed: Placed) -> list[tuple[str | None, int, int]]:
         """For the innermost two loops over threads: the variable of this stage that follows each, its step, and turns."""
@@ -155,17 +167,15 @@ class Gpu(GpuNests):
             lanes = min(left, trips)
             left = max(left // lanes, 1)
             moving = [at for at, axis in enumerate(access.axes) if name in axis.moves]
+            if lanes == 1:
+                continue
             if any(name in access.axes[at].tangled for at in moving):
                 passes *= min(lanes, 2.5)
             elif moving == [unit.order[0]] or (len(moving) == 1 and moving[0] in unit.node.strides and not is_shared):
                 axis = access.axes[moving[0]]
                 stride = abs(axis.linear.get(name or "", 0)) or 1 / axis.divisors.get(name or "", 1)
-                passes *= min(
-                    max(
-                        lanes * step * stride * unit.node.strides.get(moving[0], 1) * access.bytes / _LINE, lanes / WARP
-                    ),
-                    lanes,
-                )
+                lines = lanes * step * stride * unit.node.strides.get(moving[0], 1) * access.bytes / _LINE
+                passes *= min(max(lines, lanes / WARP if is_shared else 1), lanes)
             elif moving:
                 passes *= lanes
         is_astride = dense.high > dense.low and not is_shared
@@ -182,7 +192,8 @@ class Gpu(GpuNests):
             for access in () if _is_in_registers(home) else accesses:
                 unit = home.unit if home else placed.program.units[name] if name else stage.unit
                 count, passes = self._access(placed, access, unit, is_shared=home is not None)
-                moves = rolled if name is None and not stage.unit.is_gathering else access.moves
+                is_lifted = stage.unit.is_gathering and placed.copies.keys() <= set(stage.ordered)
+                moves = rolled if name is None and not is_lifted else access.moves
                 count *= placed.runs(moves) / math.prod(n for each, n in placed.copies.items() if each in moves)
                 if name is None and placed.nest.is_atomic:
                     passes = 2 if home else WARP * _PROCESSORS / min(max(unit.size / _LINE, 1), 64)

@@ -24,10 +24,12 @@ _MOST_THREADS = 1024
 _MOST_POINTS_IN_REGISTERS = 128
 _MOST_UNROLLED_OPERATIONS = 2500
 _ATOMIC_ROWS = 8
+_STEPS_TOGETHER = 16
+_MOST_PRIVATE_BYTES = 48 << 10
 
 
 class GpuNests(Machine):
-    holds_scatters = True
+    holds_scatters = needs_constant_sizes = True
 
     @staticmethod
     def _long(stage: Stage) -> list[str]:
@@ -61,6 +63,8 @@ class GpuNests(Machine):
             for threads in (32, 64, 128, 256)
             for width in dict.fromkeys(min(width, widest, threads) for width in (8, 16, 32, 64, 256))
         ]
+        if hosts:
+            blocks += [{"columns": 1, "rows": 1, "width": min(power_of_two(across), 256), "height": 1}]
         can_spread = bool(stage.spread) and shape.lane not in dict(stage.spread)
         return [
             [{"is_spread": can_spread and spread, "others_inside": inside} for spread in (0, 1) for inside in (0, 1)],
@@ -85,8 +89,9 @@ class GpuNests(Machine):
     def root_nest(self, stage: Stage, shape: Shape) -> Nest:
         nest = NestWriter()
         if shape.lane is None or stage.unit.node.is_on_host:
-            nest.each([*reversed(stage.free), *reversed(stage.ordered)])
-            return nest.nest(None, 1, is_single=not stage.unit.node.is_on_host)
+            nest.each(reversed(stage.free))
+            self._within_a_thread(nest, stage, [], 1)
+            return nest.nest(None, 1, is_single=not stage.unit.node.is_on_host)._replace(places=())
         if shape.is_atomic:
             *inner, outermost = stage.ordered
             nest.each(reversed(stage.free), Kind.BLOCK)
@@ -115,12 +120,12 @@ class GpuNests(Machine):
     @staticmethod
     def _steps(stage: Stage, points: int) -> tuple[list[tuple[str, int]], list[str]]:
         """The loops of a reduction with their steps, outermost first, and the RVars that are unrolled inside them."""
-        operations = (sum(stage.work.operations.values()) + len(stage.work.loads) + 1) * points
-        most = min(int(400 / operations), 9)
+        most = min(int(640 / (stage.work.size * points)), 9)
         unrolled = unrolled_reductions(stage, most)
         steps = [(name, 1) for name in reversed(stage.ordered) if name not in unrolled]
-        factor = min(power_of_two(most + 1) // 2, 8 if points == 1 else 4)
-        if steps and not unrolled and factor > 1 and extent(stage.whole[stage.ordered[0]]) >= 2 * factor:
+        turns = extent(stage.whole[stage.ordered[0]]) if steps else 1
+        factor = min(power_of_two(min(most, turns) + 1) // 2, 8 if points == 1 else 4)
+        if steps and not unrolled and factor > 1:
             steps[-1], unrolled = (stage.ordered[0], factor), stage.ordered[:1]
         return steps, unrolled[::-1]
 
@@ -139,105 +144,88 @@ class GpuNests(Machine):
         sizes = place.constant_extents(unit)
         if sizes is None or not unit.vars:
             return []
-        stages = [
-            (stage, stage.box(tuple((0, n - 1) for n in sizes), 0), box)
-            for stage, box in zip(unit.stages, boxes, strict=True)
-        ]
+        stages = list(zip(unit.stages, boxes, strict=True))
+        is_exact = sizes == list(map(extent, place.region(unit))) and is_plainly_read(program, unit)
         if place.scale is Scale.REGISTERS:
-            points = math.prod(sizes)
-            operations = points * sum(sum(s.work.operations.values()) + len(s.work.loads) for s in unit.stages)
-            if unit.role is Role.COPY or points > _MOST_POINTS_IN_REGISTERS or operations > _MOST_UNROLLED_OPERATIONS:
-                return []
-            return [[self._in_registers(*each) for each in stages]] if is_plainly_read(program, unit) else []
+            operations = math.prod(sizes) * sum(stage.work.size for stage in unit.stages)
+            fits = math.prod(sizes) <= _MOST_POINTS_IN_REGISTERS and operations <= _MOST_UNROLLED_OPERATIONS
+            is_possible = fits and is_exact and unit.role is not Role.COPY
+            return [[self._in_registers(stage, box) for stage, box in stages]] if is_possible else []
         threads = place.path[0].host.nest.lanes
-        options = [[self._together(*each, threads, 1) for each in stages]]
-        if (
-            len(unit.stages) == 1
-            and unit.role is not Role.COPY
-            and any(len(a.offsets) > 2 for accesses in unit.stages[0].work.reads.values() for a in accesses)
-        ):
+        options = [[self._together(stage, box, threads, 1) for stage, box in stages]]
+        accesses = [access for each in unit.stages[0].work.reads.values() for access in each]
+        if len(stages) == 1 and any(len(access.offsets) > 2 for access in accesses):
             options.append([self._together(*stages[0], threads, 4)])
-        if unit.is_gathering and (nests := self._side_by_side(program, unit, place, stages)):
+        if unit.is_gathering and is_exact and (nests := self._side_by_side(program, unit, place, stages)):
             options.append(nests)
-        if any(stage.may_be_atomic for stage in unit.stages):
-            options.append(
-                [
-                    self._atomic(s, threads)
-                    if s.may_be_atomic and s.ordered
-                    else self._together(s, most, box, threads, 1)
-                    for s, most, box in stages
-                ]
-            )
+        if any(stage.may_be_atomic and stage.ordered for stage in unit.stages):
+            pairs = zip(unit.stages, options[0], strict=True)
+            options.append([self._atomic(s, threads) if s.may_be_atomic and s.ordered else nest for s, nest in pairs])
         return options
 
-    def _in_registers(self, stage: Stage, most: Box, box: Box) -> Nest:
+    def _in_registers(self, stage: Stage, box: Box) -> Nest:
         nest = NestWriter()
         for name in reversed(stage.free):
-            nest.loop(name, extent(most[name]))
-        self._within_a_thread(
-            nest, stage, [*reversed(stage.free)], math.prod(extent(most[name]) for name in stage.free)
-        )
-        made = nest.nest(None, 1, is_spread=_covers_spread(stage, box))
+            nest.loop(name, extent(box[name]))
+        self._within_a_thread(nest, stage, stage.free[::-1], math.prod(extent(box[name]) for name in stage.free))
+        made = nest.nest(None, 1, is_spread=stage.is_spread_over(box))
         return made if stage.ordered else made._replace(places=())
 
-    def _together(self, stage: Stage, most: Box, box: Box, threads: int, rows: int) -> Nest:
+    def _together(self, stage: Stage, box: Box, threads: int, rows: int) -> Nest:
         """The threads of a block take its points in turn, or columns of `rows` of them."""
-        nest = NestWriter()
-        long = [name for name in stage.pure if name in stage.free and extent(most[name]) > 1]
-        spread = dict(stage.spread) if _covers_spread(stage, box) and set(long) - dict(stage.spread).keys() else {}
-        shared = [name for name in stage.free if name in long and name not in spread]
-        row = shared[1] if len(shared) > 1 and extent(most[shared[1]]) >= 2 * rows else None
+        nest, short = NestWriter(), dict(stage.spread)
+        long = [name for name in stage.free if name in stage.pure and extent(box[name]) > 1]
+        spread = short if stage.is_spread_over(box) and not short.keys() >= set(long) else {}
+        shared = [name for name in long if name not in spread]
+        row = shared[1] if len(shared) > 1 and extent(box[shared[1]]) >= 2 * rows else None
         steps = {name: rows if name == row else 1 for name in reversed(shared)}
         for name in reversed(stage.free):
             step = steps.get(name, 1)
-            nest.loop(name, -(-extent(most[name]) // step) * step if name in stage.pure else 1)
+            nest.loop(name, -(-extent(box[name]) // step) * step if name in stage.pure else 1)
         for name, step in steps.items():
             nest.loop(name, step, Kind.TEAM)
         self._within_a_thread(nest, stage, [*spread, row], rows)
         made = nest.nest(shared[0] if shared else None, threads, is_spread=bool(spread))
         return made if shared else made._replace(places=())
 
-    def _side_by_side(
-        self, program: Program, unit: Unit, place: Place, stages: list[tuple[Stage, Box, Box]]
-    ) -> list[Nest]:
+    def _side_by_side(self, program: Program, unit: Unit, place: Place, stages: list[tuple[Stage, Box]]) -> list[Nest]:
         """Each thread sums its host's points in registers, and all take each step together, so that they can share."""
-        host, readers = place.host, program.readers_of(unit)
-        if place.scale is not Scale.TILE or readers != [host.stage] or host.stage.ordered:
+        host = place.host
+        if place.scale is not Scale.TILE or program.readers_of(unit) != [host.stage]:
             return []
-        axes = host.work.reads[unit.name][0].axes
-        own = {
-            name: unit.vars[at] for at, axis in enumerate(axes) for name, factor in axis.linear.items() if factor == 1
-        }
         threads = [loop for loop in host.nest.loops if loop.kind is Kind.THREAD]
-        if any(loop.var not in own for loop in threads) or not is_plainly_read(program, unit):
+        axes = enumerate(host.work.reads[unit.name][0].axes)
+        own = {name: unit.vars[at] for at, axis in axes for name, factor in axis.linear.items() if factor == 1}
+        if any(loop.kind is Kind.SERIAL for loop in host.nest.loops) or any(loop.var not in own for loop in threads):
             return []
-        tile, most = place.box(host.stage), stages[0][1]
+        tile, whole = place.box(host.stage), stages[0][1]
         patch = {own[loop.var]: loop.step for loop in threads}
-        if len(patch) < len(threads) or any(extent(most[own[loop.var]]) != extent(tile[loop.var]) for loop in threads):
+        points = math.prod(patch.get(name, extent(whole[name])) for name in unit.vars)
+        is_alike = all(extent(whole[own[loop.var]]) == extent(tile[loop.var]) for loop in threads)
+        is_full = math.prod(extent(whole[name]) / step for name, step in patch.items()) == host.nest.lanes
+        if not (is_alike and is_full) or len(patch) < len(threads) or points > _MOST_POINTS_IN_REGISTERS:
             return []
-        points = math.prod(patch.get(name, extent(most[name])) for name in unit.vars)
-        if points > _MOST_POINTS_IN_REGISTERS:
+        # Should the compiler not see that they are private, the sums must still fit in shared memory.
+        if points * host.nest.lanes * unit.bytes > _MOST_PRIVATE_BYTES:
             return []
-        nests = []
-        for stage, _, box in stages:
-            nest = NestWriter()
-            for name in reversed(stage.free):
-                nest.loop(name, -(-extent(most[name]) // patch.get(name, 1)) * patch.get(name, 1))
-            steps, unrolled = self._steps(stage, points)
-            for position, (name, step) in enumerate(steps):
-                is_chunked = position == len(steps) - 1 and extent(stage.whole[name]) >= 64 and step > 1
-                nest.loop(name, 16 if is_chunked else step)
-            if steps:
-                nest.place(Scale.PART)
-            for name, step in patch.items():
-                nest.loop(name, step, Kind.THREAD)
-            for name, step in steps[-1:]:
-                nest.loop(name, step)
-            for name in (*unrolled, *reversed(stage.free)):
-                nest.loop(name, 1, Kind.UNROLLED)
-            is_spread = _covers_spread(stage, box) and patch.keys().isdisjoint(dict(stage.spread))
-            nests.append(nest.nest(list(patch)[-1], host.nest.lanes, is_spread=is_spread, is_private=True))
-        return nests
+        return [self._in_step(stage, box, patch, points, host.nest.lanes) for stage, box in stages]
+
+    def _in_step(self, stage: Stage, box: Box, patch: dict[str, int], points: int, threads: int) -> Nest:
+        nest = NestWriter()
+        for name in reversed(stage.free):
+            nest.loop(name, extent(box[name]))
+        steps, unrolled = self._steps(stage, points)
+        for name, step in steps:
+            nest.loop(name, _STEPS_TOGETHER if step > 1 and extent(box[name]) >= 4 * _STEPS_TOGETHER else step)
+        if steps:
+            nest.place(Scale.PART)
+        for name, step in patch.items():
+            nest.loop(name, step, Kind.THREAD)
+        for name, step in steps[-1:]:
+            nest.loop(name, step)
+        nest.each([*unrolled, *reversed(stage.free)], Kind.UNROLLED)
+        is_spread = stage.is_spread_over(box) and patch.keys().isdisjoint(dict(stage.spread))
+        return nest.nest(list(patch)[-1], threads, is_spread=is_spread, is_private=True)
 
     @staticmethod
     def _atomic(stage: Stage, threads: int) -> Nest:
@@ -249,7 +237,3 @@ class GpuNests(Machine):
             nest.loop(name, 4)
             nest.loop(name, 1, Kind.UNROLLED)
         return nest.nest(lane, threads, is_atomic=True)
-
-
-def _covers_spread(stage: Stage, box: Box) -> bool:
-    return bool(stage.spread) and all(box[name] == span for name, span in stage.spread)

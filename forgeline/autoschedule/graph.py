@@ -54,6 +54,7 @@ class Node:
     has_effects: bool = False
     callees: list[Node] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
+    limits: Region = ()  # That no call's region exceeds, however the parameters are set.
     order: tuple[int, ...] = ()  # Of its dimensions in memory, innermost first.
     strides: dict[int, int] = field(default_factory=dict)  # Those that are known, beyond the innermost.
 
@@ -101,7 +102,7 @@ class FuncGraph:
         self.ranges = [self._ranges(values) for values in self.values]
         self._set_regions()
 
-    def _ranges(self, values: Values) -> Ranges:
+    def _ranges(self, values: Mapping[str, float | Span]) -> Ranges:
         return Ranges(values, self._definitions, self._transparent)
 
     def _set_freedom(self, fixed: Container[FuncState]) -> None:
@@ -197,7 +198,7 @@ class FuncGraph:
             remedy, site = f"{owner.label}.set_estimates([{pairs}])", owner.site
         fail(f"The autoscheduler needs an estimate of {what}, which has none. Call {remedy}.", site)
 
-    def _infer_regions(self, ranges: Ranges) -> dict[Node, Region]:
+    def _infer_regions(self, ranges: Ranges, *, is_certain: bool = False) -> dict[Node, Region]:
         regions: dict[Node, Region] = {}
 
         def ask(node: Node, region: Region) -> None:
@@ -213,6 +214,8 @@ class FuncGraph:
                 ask(callee, (*region, *[_UNBOUNDED_STAND_IN] * 16)[: callee.state.dimensions])
             for stage in reversed(func.stages):
                 box = dict(zip(func.vars, regions[node], strict=True)) | reduction_box(stage, ranges)
+                for each in stage.reductions if is_certain else ():
+                    box[each.var] = ranges.of(each.min, {})[0], ranges.of(each.min + each.extent - 1, {})[1]
                 spans = {index: ranges.of(index, box) for load in self._loads[id(stage)] for index in load.args}
                 for load in self._loads[id(stage)]:
                     ask(self.owners[load.data], tuple(spans[index] for index in load.args))
@@ -227,7 +230,9 @@ class FuncGraph:
                 if world == ESTIMATED and is_movable and not all(map(is_bounded, region)):
                     self._leave_inline(node)
                 node.regions.append(tuple(span if is_bounded(span) else _UNBOUNDED_STAND_IN for span in region))
+        limits = self._infer_regions(self._ranges(self.estimates.limits()), is_certain=True)
         for node in self.nodes.values():
+            node.limits = limits.get(node, node.regions[ESTIMATED])
             self._set_layout(node)
 
     def _set_layout(self, node: Node) -> None:
@@ -277,6 +282,7 @@ def bounded(func: FuncDef, region: Region, ranges: Ranges) -> Region:
     spans = list(region)
     for bound in func.bounds:
         axis = func.vars.index(bound.var)
-        low = ranges.of(bound.min, {})[0] if bound.min else spans[axis][0]
-        spans[axis] = low, (low + ranges.of(bound.extent, {})[1] - 1 if bound.extent else spans[axis][1])
+        low, last = ranges.of(bound.min, {}) if bound.min else (spans[axis][0],) * 2
+        high = last + ranges.of(bound.extent, {})[1] - 1 if bound.extent else spans[axis][1]
+        spans[axis] = low, high if bound.min else max(high, spans[axis][1])
     return tuple(spans)

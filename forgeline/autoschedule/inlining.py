@@ -15,11 +15,12 @@ from forgeline.ir.expr import Op
 from forgeline.ir.visit import postorder
 
 # Effort is counted in stages costed, never in time, so that the result is the same on every machine.
-_EFFORT = 14_000
+_EFFORT = 9_000
 _MANY_UNITS = 48
 _NODES_FOR_ONE_EFFORT = 20
 _TRIVIAL_OPERATIONS = 3
 _LEAST_GAIN = 0.005
+_TAX = 0.003
 
 
 def _is_trivial(node: Node) -> bool:
@@ -95,6 +96,12 @@ class Inliner:
             return inlined
         return inlined | {node.name} if inside <= apart * self._machine.knobs.inlining else inlined - {node.name}
 
+    def _solved(self, search: Search, inlined: frozenset[str], roots: frozenset[str]) -> Solution:
+        """A holder whose reduction stays outside it would only be a copy."""
+        solution = search.solve(self._units.program(inlined), roots)
+        idle = {unit.node.name for unit in (g.root.stage.unit for g in solution.groups) if unit.name != unit.node.name}
+        return search.solve(self._units.program(inlined, idle), roots) if idle else solution
+
     def _refined(self, inlined: frozenset[str]) -> Solution:
         """Try the other choice for each Func, and cutting each group in two, for as long as the effort allows."""
         search, program, expander = (
@@ -103,7 +110,9 @@ class Inliner:
             self._units.expander,
         )
         search.is_hurried = len(program.units) > _MANY_UNITS
-        best, roots = search.solve(program), frozenset[str]()
+        total = sum(self._cost(unit) for unit in program.units.values() if unit.role is Role.FUNC) / self._machine.cores
+        search.tax = total * min(_TAX, 16 * _TAX / len(program.units))
+        best, roots = self._solved(search, inlined, frozenset()), frozenset[str]()
         flips = sorted(self.doubts, key=lambda name: -self.doubts[name]) if self._machine.knobs.inlining == 1 else []
         for is_flip, name in [*((True, name) for name in flips), *((False, name) for name in program.units)]:
             if search.effort + expander.effort // _NODES_FOR_ONE_EFFORT > _EFFORT:
@@ -112,7 +121,7 @@ class Inliner:
                 continue
             choice = (inlined ^ {name}, roots) if is_flip else (inlined, roots | {name})
             try:
-                other = search.solve(self._units.program(choice[0]), choice[1])
+                other = self._solved(search, *choice)
             except TooLargeError:
                 continue
             if other.time < best.time * (1 - _LEAST_GAIN):

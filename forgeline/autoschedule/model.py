@@ -64,9 +64,14 @@ Change = dict[str, Any]  # Of some fields of a shape.
 
 class Machine(ABC):
     holds_scatters = False
+    needs_constant_sizes = False
 
     def __init__(self, target: Target, knobs: Knobs) -> None:
         self.target, self.knobs = target, knobs
+
+    @property
+    def cores(self) -> int:
+        return self.knobs.parallelism
 
     @abstractmethod
     def weigh(self, operation: Expr) -> tuple[float, int]:

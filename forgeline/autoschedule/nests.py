@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from forgeline.autoschedule.graph import ESTIMATED, OTHER, Region, bounded
-from forgeline.autoschedule.ranges import Box, Span, extent, hull
+from forgeline.autoschedule.ranges import Box, Span, extent, hull, is_bounded
 from forgeline.autoschedule.units import Program, Role, Stage, Unit
 from forgeline.autoschedule.work import Access
 
@@ -115,9 +115,14 @@ class Place:
         return self._regions[unit, world]
 
     def constant_extents(self, unit: Unit) -> list[int] | None:
-        """The most that one turn needs of each dimension, if that depends on no parameter."""
-        pairs = [(extent(a), extent(b)) for a, b in zip(self.region(unit), self.region(unit, OTHER), strict=True)]
-        return list(map(max, pairs)) if all(abs(a - b) <= 1 for a, b in pairs) else None
+        """The most that one turn needs of each dimension, if no parameter can make it more."""
+        sizes = []
+        for usual, other, limits in zip(self.region(unit), self.region(unit, OTHER), unit.node.limits, strict=True):
+            is_rigid = abs(extent(usual) - extent(other)) <= 1
+            if not is_rigid and not is_bounded(limits):
+                return None
+            sizes.append(max(extent(usual), extent(other)) if is_rigid else extent(limits))
+        return sizes
 
     def footprints(self, stage: Stage) -> Footprints:
         if stage not in self._footprints:
@@ -225,5 +230,9 @@ class Placed:
     def place_is_registers(self) -> bool:
         return self.place is not None and self.place.scale is Scale.REGISTERS
 
+    @property
+    def code_size(self) -> float:
+        return self.stage.work.size * math.prod(self.copies.values())
+
     def turns_of(self, *kinds: Kind) -> int:
-        return math.prod(trips for loop, trips in zip(self.nest.loops, self.trips, strict=True) if loop.kind in kinds)
+        return math.prod([trips for loop, trips in zip(self.nest.loops, self.trips, strict=True) if loop.kind in kinds])

@@ -60,9 +60,11 @@ def outside_loads(root: Expr) -> list[Expr]:
 class Ranges:
     """Like bounds inference, it sees through the Funcs that are `inlined`, and knows only the range of the rest."""
 
-    def __init__(self, values: Mapping[str, float], funcs: Mapping[str, FuncDef], inlined: Container[str]) -> None:
+    def __init__(
+        self, values: Mapping[str, float | Span], funcs: Mapping[str, FuncDef], inlined: Container[str]
+    ) -> None:
         """`funcs` are by buffer."""
-        self._values = {name: (value, value) for name, value in values.items()}
+        self._values = {name: value if isinstance(value, tuple) else (value, value) for name, value in values.items()}
         self._funcs = funcs
         self._inlined = inlined
         self._plans: dict[Expr, tuple[list[Expr], list[str]]] = {}

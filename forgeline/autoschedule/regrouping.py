@@ -92,7 +92,8 @@ def _factoring(graph: FuncGraph, node: Node, index: int, target: Target, cores: 
         count = min((_GPU_BANDS if on_gpu else 2 * cores) // points, steps // (16 * bins), turns[longest])
         return _Factoring(bands=banded(count)) if count >= 4 and steps * points >= _CPU_WORK else None
 
-    reads = [(source, args) for source, args in _reads(graph, computed(stage)) if source is not node and args]
+    rvars = {reduction.var for reduction in stage.reductions}
+    reads = [read for read in _reads(graph, computed(stage)) if any(arg.free & rvars for arg in read[1])]
     long = {name for name, size in sizes.items() if size > 2 * SHORT}
     widest = [(source, args) for source, args in reads if all(any(name in arg.free for arg in args) for name in long)]
     dense = [args[source.order[0]] for source, args in widest]

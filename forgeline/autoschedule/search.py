@@ -22,6 +22,9 @@ _MOST_MEMBERS = 40
 _DEEPEST_PLACE = 10
 _MOST_BYTES = 1 << 31
 _HOPELESS = 1e18
+_TAXED_SIZE = 200  # Instructions that take about as long to compile as a stage does.
+_EFFORT_FOR_A_STAGE = 2500
+_HURRY_AFTER, _STOP_AFTER = 12_000, 24_000
 
 
 @dataclass
@@ -69,6 +72,7 @@ class Search:
     def __init__(self, machine: Machine, units: Units) -> None:
         self.effort = 0  # Stages costed so far.
         self.is_hurried = False
+        self.tax = 0.0  # Cycles that a member, or an unrolled stage, must save to be worth the time to compile it.
         self._machine, self._units = machine, units
         self._known: dict[tuple[Unit, bool], list[_Known]] = {}
         self._current: dict[tuple[Unit, bool], _Known] = {}
@@ -132,25 +136,30 @@ class Search:
             if nest not in tried:
                 group = Group(Placed(self._program, stage, nest, None, stage.whole, 1), shape)
                 self._set(group, group.root, {})
+                group.credit -= self.tax * (nest.is_spread + group.root.code_size / _TAXED_SIZE)
                 tried[nest] = self._grown(group, is_alone=is_alone)
             return tried[nest]
 
-        starts = machine.plain_shapes(stage)
+        starts, is_hurried = machine.plain_shapes(stage), self.is_hurried or self.effort > _HURRY_AFTER
         if not is_alone:
             alone = self._best(unit, is_alone=True)[stage.index]
             if not any(source.is_movable for source in self._program.sources(alone.placed)):
                 return alone
-            starts = [alone.shape, *starts[: 1 if self.is_hurried else None]]
+            starts = [alone.shape, *starts[: 1 if is_hurried else None]]
         best = min(map(attempt, starts), key=lambda group: group.score)
-        if is_alone and self.is_hurried and not hosts and not unit.is_reduction:
+        is_plain = not hosts and not unit.is_reduction
+        if (is_alone and is_plain and is_hurried) or best.time < self.tax or self.effort > _STOP_AFTER:
             return best
-        for _ in range(1 if self.is_hurried else 3):
+        limit = self.effort + _EFFORT_FOR_A_STAGE // (3 if is_hurried else 1)
+        for _ in range(1 if is_hurried or (is_alone and is_plain) else 3):
             before, aspect = best, 0
             while aspect < len(changes := machine.changes(stage, best.shape, hosts=hosts)):
-                options = [attempt(best.shape._replace(**change)) for change in changes[aspect]]
+                # With little effort left, a few alternatives from all over the list stand for the rest.
+                stride = 1 if self.effort < limit else -(-len(changes[aspect]) // 3) or 1
+                options = [attempt(best.shape._replace(**change)) for change in changes[aspect][::stride]]
                 best = min([best, *options], key=lambda group: group.score)
                 aspect += 1
-            if best is before:
+            if best.score > before.score - 0.01 * before.time or self.effort > limit:
                 break
         return best
 
@@ -168,7 +177,7 @@ class Search:
             return group
         starts = [group]
         for position, unit in enumerate(self._program.hosted(group.root.stage.unit)):
-            options = list(self._options(starts[0], unit))
+            options = [self._with_copies(option, unit) for option in self._options(starts[0], unit)]
             options = sorted([*options, starts[0]], key=lambda option: option.score)
             # What suits a reduction depends on its own producers, so each way to order its loops is followed through.
             kinds = {
@@ -180,6 +189,16 @@ class Search:
             starts = [options[0], *(each for each in kinds.values() if each is not options[0])]
             starts = starts[: 3 if has_producers and not (is_alone or position) else 1]
         return min((start if is_alone else self._with_producers(start) for start in starts), key=lambda g: g.score)
+
+    def _with_copies(self, group: Group, unit: Unit) -> Group:
+        """Copy the operands of a reduction, where that pays. One that can be computed on the spot needs no copy."""
+        for stage in unit.stages if unit.is_gathering else ():
+            for source in self._program.sources([stage]):
+                self._look_at(source)
+                copy = self._units.copy(source, stage, group.placed[stage].nest.lane)
+                if copy and not (source.is_movable and len(self._program.readers[source.name]) == 1):
+                    group = self._settled(group, copy)
+        return group
 
     def _with_producers(self, group: Group) -> Group:
         queue: list[tuple[float, str]] = []
@@ -213,16 +232,11 @@ class Search:
             return
         paths = [group.placed[reader].path for reader in readers]
         places = [steps[0] for steps in zip(*paths, strict=False) if all(step is steps[0] for step in steps)]
-        for place in places[:_DEEPEST_PLACE]:
+        # Its tile and its row are always worth trying; of the places further in, only the last few.
+        for place in dict.fromkeys([*places[:2], *places[:_DEEPEST_PLACE][-2:]]):
             for option in self._at(group, unit, place):
                 for inner in program.hosted(unit) if unit.role is not Role.COPY else ():
                     option = self._settled(option, inner)
-                for stage in unit.stages if unit.is_gathering else ():
-                    for source in program.sources([stage]):
-                        self._look_at(source)
-                        copy = self._units.copy(source, stage, option.placed[stage].nest.lane)
-                        if copy and not (source.is_movable and len(program.readers[source.name]) == 1):
-                            option = self._settled(option, copy)
                 yield option
 
     def _at(self, group: Group, unit: Unit, place: Place) -> Iterator[Group]:
@@ -238,7 +252,7 @@ class Search:
             fresh = min(max(int(whole * place.parent.turns / place.turns), 1), sizes[axis])
             region[axis], calls = (region[axis][0], region[axis][0] + fresh - 1), place.parent.turns * whole / fresh
             sizes[axis] = power_of_two(sizes[axis])
-        size = unit.bytes * math.prod(sizes)
+        size = unit.bytes * math.prod((self._machine.needs_constant_sizes and place.constant_extents(unit)) or sizes)
         if size >= _MOST_BYTES:
             return
         boxes: list[Box] = [stage.box(tuple(region), ESTIMATED) for stage in unit.stages]
@@ -248,9 +262,10 @@ class Search:
             option = group.copy()
             home = Home(unit, place, size, pressure, axis is not None, nests[0].is_private)
             option.members[unit] = home
-            option.credit += self._credit(unit)
+            option.credit += self._credit(unit) - self.tax * (1 + nests[0].is_spread) * (not unit.is_reduction)
             for stage, nest, box in zip(unit.stages, nests, boxes, strict=True):
                 self._set(option, Placed(program, stage, nest, place, box, calls), {None: home})
+                option.credit -= self.tax * option.placed[stage].code_size / _TAXED_SIZE
             for reader in readers:
                 self._set(option, option.placed[reader], {**option.homes[reader], unit.name: home})
             yield option

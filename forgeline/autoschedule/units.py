@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -28,6 +28,7 @@ from forgeline.lang.pipeline.graph import called
 from forgeline.lang.pipeline.races import is_independent
 
 _MOST_SPREAD = 16
+_LARGE_SCAN = 4 << 20  # Bytes. The stages of such a one had better go through it together, a strip at a time.
 
 
 class Role(enum.Enum):
@@ -88,6 +89,10 @@ class Stage:
     def box(self, region: Region, world: int) -> dict[str, Span]:
         return {name: region[axis] for name, axis in self.pure.items()} | self.reductions[world]
 
+    def is_spread_over(self, box: Box) -> bool:
+        """Whether it has short variables, and the box holds all of each."""
+        return bool(self.spread) and all(box[name] == span for name, span in self.spread)
+
     @cached_property
     def whole(self) -> Box:
         return self.box(self.unit.node.regions[ESTIMATED], ESTIMATED)
@@ -127,13 +132,13 @@ class Units:
         self._ranks = {node: rank for rank, node in enumerate(graph.nodes.values())}
         self._made: dict[tuple[object, ...], Unit] = {}
 
-    def program(self, inlined: frozenset[str]) -> Program:
+    def program(self, inlined: frozenset[str], unheld: Container[str] = ()) -> Program:
         program = Program(self.graph, {}, {})
         for node in reversed(self.graph.nodes.values()):
             if node.name in inlined or not (node.is_output or node.name in program.readers or node.definition is None):
                 continue
             units = [self.unit(node, inlined)]
-            if self._needs_holder(units[0], program.readers.get(node.name, [])):
+            if node.name not in unheld and self._needs_holder(units[0], program.readers.get(node.name, [])):
                 units = [self._wrapper(node, Role.HOLDER, node.order), self.unit(node, inlined, is_held=True)]
             for unit in units:
                 program.units[unit.name] = unit
@@ -190,7 +195,14 @@ class Units:
     def _needs_holder(self, unit: Unit, readers: list[Stage]) -> bool:
         node = unit.node
         scatters = self._holds_scatters and any(stage.scatters for stage in unit.stages)
-        if not (unit.is_gathering or scatters) or not unit.is_movable or node.state.wrappers or not unit.vars:
+        is_scan = unit.is_reduction and not any(stage.scatters for stage in unit.stages) and not self._holds_scatters
+        is_scan &= len(readers) > 1 and unit.size > _LARGE_SCAN
+        if (
+            not (unit.is_gathering or scatters or is_scan)
+            or not unit.is_movable
+            or node.state.wrappers
+            or not unit.vars
+        ):
             return False
         if any(extent(node.regions[ESTIMATED][node.func.vars.index(each.var)]) > SHORT for each in node.func.bounds):
             return False

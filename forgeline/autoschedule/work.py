@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from forgeline.arith.affine import Affine, affine_of
 from forgeline.arith.simplify import Simplifier
@@ -72,6 +73,11 @@ class Work:
     own_reads: list[Access]
     writes: list[Access]
     loads: list[Expr]
+
+    @cached_property
+    def size(self) -> float:
+        """About how many instructions it takes."""
+        return sum(self.operations.values()) + len(self.loads) + 1
 
 
 class Expander:
@@ -163,7 +169,7 @@ class Expander:
         stack = list(roots)
         while stack:
             expr = stack.pop()
-            if expr in seen or expr.free.isdisjoint(names):
+            if expr in seen or (expr.free.isdisjoint(names) and not expr.reads):
                 continue
             seen.add(expr)
             if expr.op is Op.LOAD:
