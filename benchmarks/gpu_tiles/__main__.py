@@ -28,6 +28,8 @@ def _build(options: argparse.Namespace) -> list[str]:
 
 
 def _run(options: argparse.Namespace) -> list[str]:
+    import torch
+
     from benchmarks.gpu_tiles import measure
 
     failures, rows = [], []
@@ -51,7 +53,7 @@ def _run(options: argparse.Namespace) -> list[str]:
             rows.append(
                 [label, *(tables.duration(each) if each else "" for each in (seconds[OURS], *best)), speed, rate]
             )
-    tables.print_table(measure.torch.cuda.get_device_name(), ["Case", OURS, *_PEERS, "Speed", "Rate"], rows)
+    tables.print_table(torch.cuda.get_device_name(), ["Case", OURS, *_PEERS, "Speed", "Rate"], rows)
     return failures
 
 

@@ -1,29 +1,29 @@
 """The time from Python source to machine code for one config, beside Triton's.
 
 Triton compiles one kernel, for one size and alignment. Ours includes the kernels for all others, and the host's code.
+The time is the processor's, threads and child processes included, so it hardly depends on what else is running.
 """
 
 import importlib
 import os
+import subprocess
+import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import triton
-from triton.backends.compiler import GPUTarget
-
 from benchmarks import tables
-from benchmarks.gpu_tiles import ours
-from benchmarks.gpu_tiles.cases import Case
-from benchmarks.tile_configs import OURS
+from benchmarks.gpu_tiles.cases import CASES, Case
 from forgeline.contract.target import Target
 
-_REPEATS = 5  # The first also pays for imports, and is never the quickest.
+_REPEATS = 4
 _POINTERS = {"labels": "*i64", "losses": "*fp32"}
 
 
 def _triton(case: Case, target: Target) -> None:
+    import triton
+    from triton.backends.compiler import GPUTarget
+
     module, name = case.triton.split(":")
     configs = list(getattr(importlib.import_module(module), name)(*case.sizes[0]))
     config = configs[len(configs) // 2]
@@ -37,24 +37,37 @@ def _triton(case: Case, target: Target) -> None:
 
 
 def _ours(case: Case, target: Target) -> None:
-    ours.compiled(ours.definitions(case, target)[OURS])
+    from benchmarks.gpu_tiles import ours
+
+    ours.compiled(next(iter(ours.definitions(case, target).values())))
 
 
-def _seconds(work: Callable[[], None]) -> tuple[float, float]:
-    """By the clock, and of processor time, which counts threads and child processes."""
-    before = time.perf_counter(), sum(os.times()[:4])
+_SIDES = {"Forgeline": _ours, "Triton": _triton}
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    before = sum(os.times()[:4])
     work()
-    return time.perf_counter() - before[0], sum(os.times()[:4]) - before[1]
+    return sum(os.times()[:4]) - before
+
+
+def _in_new_process(side: str, case: Case, target: Target) -> None:
+    subprocess.run([sys.executable, "-m", __name__, side, case.name, str(target)], check=True)
 
 
 def report(cases: Sequence[Case], target: Target) -> None:
     rows = []
     for case in cases:
-        rounds = [[_seconds(partial(side, case, target)) for side in (_ours, _triton)] for _ in range(_REPEATS)]
+        again = [partial(side, case, target) for side in _SIDES.values()]
+        first = [partial(_in_new_process, side, case, target) for side in _SIDES]
         row = [case.name]
-        for kind in range(2):
-            own, theirs = (min(each[side][kind] for each in rounds) for side in range(2))
+        for works, repeats in ((again, _REPEATS), (first, _REPEATS // 2)):
+            own, theirs = map(min, zip(*([_seconds(work) for work in works] for _ in range(repeats)), strict=True))
             row += [tables.duration(own), tables.duration(theirs), tables.ratio(theirs / own)]
         rows.append(row)
-    header = ["Case", OURS, "Triton", "Speed", f"CPU time, {OURS}", "CPU time, Triton", "Speed"]
+    header = ["Case", *_SIDES, "Speed", *(f"New process, {side}" for side in _SIDES), "Speed"]
     tables.print_table(f"Compiling for sm_{target.cubin_archs[-1]}", header, rows)
+
+
+if __name__ == "__main__":
+    _SIDES[sys.argv[1]](next(case for case in CASES if case.name == sys.argv[2]), Target.parse(sys.argv[3]))

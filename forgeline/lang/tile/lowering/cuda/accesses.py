@@ -21,7 +21,7 @@ class _Piece(NamedTuple):
     """What one instruction moves."""
 
     registers: list[int]
-    index: Expr
+    offsets: Expr
     mask: Expr
 
 

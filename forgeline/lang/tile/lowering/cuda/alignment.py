@@ -70,7 +70,7 @@ class Alignment:
         if expr.type is not INT32:
             return None
         form = affine_of(expr)
-        found = [] if form.constant % factor == 0 else None
+        found: list[Expr] | None = [] if form.constant % factor == 0 else None
         for atom, weight in form.terms.items():
             more = self._atom_multiple(atom, factor // math.gcd(factor, weight))
             found = None if found is None or more is None else found + more

@@ -16,7 +16,7 @@ _LN2 = FLOAT32.wrap(math.log(2))
 
 
 def with_quick_maths(loop: p.Loop, target: Target) -> p.Loop:
-    return loop if target.has("strict_float") else _Quickener(target).operation(loop)  # type: ignore[no-any-return]
+    return loop if target.has("strict_float") else _Quickener(target).operation(loop)
 
 
 def _is_call(expr: Expr, name: str) -> bool:

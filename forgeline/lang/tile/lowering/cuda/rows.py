@@ -45,7 +45,7 @@ def _shapes(loop: p.Loop) -> list[p.Shape]:
 def _largest(shapes: Sequence[p.Shape], long: Sequence[p.Axis], size: int) -> int:
     """Of the tiles that have some of these axes, if each were of this size."""
     counts = [(sum(axis in long for axis in shape), [axis for axis in shape if axis not in long]) for shape in shapes]
-    return max(size**count * elements(others) for count, others in counts if count)
+    return max(elements(others) << log2(size) * count for count, others in counts if count)
 
 
 def _capacity(shapes: Sequence[p.Shape], long: Sequence[p.Axis], budget: int) -> int:
