@@ -11,6 +11,7 @@ import sys
 
 import numpy as np
 
+import forgeline as fl
 from forgeline.lang import tile as tl
 from tests.support.tiles import given, random_config, result, runner, strided, unset
 
@@ -196,7 +197,12 @@ def check(seed, target):
     exec(compile(source, file, "exec"), namespace)
     kernel, rng = namespace["kernel"], np.random.default_rng(seed)
     config = random_config(kernel, target, seed, largest=16)
-    functions = {way: runner(kernel, way, **config) for way in ("ref", target)}
+    functions = {"ref": runner(kernel, "ref", **config)}
+    try:
+        functions[target] = runner(kernel, target, **config)
+    except fl.ForgelineError as error:  # A random config may not fit, but the default one must.
+        assert "limit" in error.message, error
+        functions[target] = runner(kernel, target)
     for turn, (m, n) in enumerate([(7, 7), (9, 3), (1, 17), (4, 0)]):
         sizes = {"m": m, "n": n, "5": 5, "16": 16}
         arrays = {}

@@ -144,6 +144,21 @@ def test_the_language_cannot_be_used_outside_a_kernel(use):
     assert caught.value.site.file == __file__
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_index_that_overflows_reaches_no_memory(target):
+    @tl.kernel
+    def kernel(starts: given("1", "int32"), out: result("n"), shift: int):
+        for t in tl.tile(4):
+            out[t.index + shift] = 1
+        for t in tl.tile(4):
+            out[t.index + starts[0]] = 2
+
+    function = runner(kernel, target, block_sizes=[4, 4])
+    for start, shift in [(0, 2**31 - 2), (2**31 - 2, 0), (0, -(2**31)), (-(2**31), 0)]:
+        with pytest.raises(fl.HalideError, match=r"out of range|found a fault"):
+            function(np.array([start], np.int32), unset(8), shift)
+
+
 def test_a_tile_cannot_outlive_its_kernel():
     kept = []
 

@@ -111,6 +111,12 @@ def squeeze(input: Operand, dim: Any = None) -> Any:
     return value.arranged([n for n, each in enumerate(value.dims) if n not in named or not each.is_unit])
 
 
+def _require(condition: Any, mismatch: str, value: TileValue | TensorView) -> None:
+    """A GPU goes on after a check in a loop has failed, which a tile allows for and a view of memory cannot."""
+    if not current().check(condition, Fault.CONSTRAINT, mismatch) and isinstance(value, TensorView):
+        raise ShapeMismatch(f"{mismatch} here; make this view of {value.label} before the loops")
+
+
 def expand(input: Operand, *sizes: Any) -> Any:
     given = spread(sizes)
     value = _shaped(input)
@@ -123,7 +129,7 @@ def expand(input: Operand, *sizes: Any) -> Any:
     for own, dim in zip(wider.dims, dims, strict=True):
         if not own.is_unit and dim is not UNIT:
             mismatch = f"cannot expand {value.label} of shape {shape_text(value.dims)} to {shape_text(dims)}"
-            current().check(own.length == dim.length, Fault.CONSTRAINT, mismatch)
+            _require(own.length == dim.length, mismatch, value)
     repeated = wider.through(
         [dim if own.is_unit else own for own, dim in zip(wider.dims, dims, strict=True)],
         lambda indices: [0 if own.is_unit else index for own, index in zip(wider.dims, indices, strict=True)],
@@ -155,13 +161,17 @@ def _is_same(old: Dim, new: Dim | None) -> bool:
     return is_true(old.length == new.length) or (old.is_tile and is_true(old.size == new.length))
 
 
-def _regrouped(old: Sequence[Dim], new: Sequence[Dim | None], mismatch: str) -> list[Dim]:
+def _regrouped(
+    value: TileValue | TensorView, old: Sequence[Dim], new: Sequence[Dim | None], mismatch: str
+) -> list[Dim]:
     """The axes that take the place of `old`. A partial tile makes the first of them partial, as does a -1."""
     engine, total, room = current(), _product([dim.length for dim in old]), _product([dim.size for dim in old])
     is_partial = any(dim.is_tile for dim in old) and not any(dim.is_tile for dim in new if dim)
     given = [dim for dim in new if dim]
     if is_partial and 0 < len(given) < len(new) and engine.is_true(_product([dim.length for dim in given]) == room):
-        found = iter(_regrouped(old, given, mismatch))  # The sizes are of whole blocks, which leaves 1 for the -1.
+        found = iter(
+            _regrouped(value, old, given, mismatch)
+        )  # The sizes are of whole blocks, which leaves 1 for the -1.
         return [next(found) if dim else UNIT for dim in new]
     free = next((n for n, dim in enumerate(new) if dim is None), 0 if is_partial and new else None)
     rest = _product([dim.length for n, dim in enumerate(new) if dim and n != free])
@@ -176,7 +186,7 @@ def _regrouped(old: Sequence[Dim], new: Sequence[Dim | None], mismatch: str) -> 
         new = [filled if n == free else dim for n, dim in enumerate(new)]
     if engine.is_true(maths.logical_not(fits)):
         raise ShapeMismatch(mismatch)
-    engine.check(fits, Fault.CONSTRAINT, mismatch)
+    _require(fits, mismatch, value)
     return [dim for dim in new if dim]
 
 
@@ -194,7 +204,7 @@ def reshape(input: Operand, *shape: Any) -> Any:
     for end in (0, -1):
         while old and new and (_is_same(value.dims[old[end]], asked[new[end]]) or _is_only_free(old, new, asked)):
             kept[new.pop(end)] = old.pop(end)
-    between = _regrouped([value.dims[n] for n in old], [asked[n] for n in new], mismatch) if old or new else []
+    between = _regrouped(value, [value.dims[n] for n in old], [asked[n] for n in new], mismatch) if old or new else []
     dims = [
         value.dims[kept[n]] if n in kept else between[new.index(n)] if n in new else asked[n] or UNIT
         for n in range(len(asked))

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
-from forgeline.arith.affine import Affine, excess, operands
+from forgeline.arith.affine import Affine, affine_of, atom_order, excess, operands
 from forgeline.arith.prover import THOROUGH, is_at_most_zero
 from forgeline.arith.simplify import Simplifier
 from forgeline.contract.errors import ForgelineError, Site
-from forgeline.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, all_of, le, lt
+from forgeline.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, all_of, cast, const, le, lt
 from forgeline.ir.stmt import Fault, Message
-from forgeline.ir.types import INT32, Type
+from forgeline.ir.types import INT64, Type
 from forgeline.lang.script.code import MOST_STATEMENTS
 from forgeline.lang.tile import program as p
 
@@ -207,20 +207,28 @@ class Builder:
             return None
         parts = []
         for part in operands(condition, Op.AND):
-            form = None if self.is_on_host(part) else excess(part)
+            form = excess(part)
             if form is not None:
                 for each in ranges:
                     moving = [each.axis.begin] + [each.axis.position] * (each.axis.size is not ONE)
                     form = _at_worst(form, moving, each.begin, each.end)
                 for axis in axes:
                     form = _at_worst(form, [axis.position], ZERO, axis.length)
-                part = le(form.to_expr(INT32), 0) if all(atom.type is INT32 for atom in form.terms) else part
+                part = le(_widened(form), 0)
             if not self.is_on_host(part):
                 return None
             parts.append(part)
         runs = [lt(begin, end) for begin, end in bounds]
         unsure = [each for each in runs if not (each.args[0].op is each.args[1].op is Op.CONST and self.proves(each))]
         return ~all_of(unsure) | all_of(parts) if unsure else all_of(parts)
+
+
+def _widened(form: Affine) -> Expr:
+    """In int64, since the check is there for values that may be far too large."""
+    total = const(form.constant, INT64)
+    for atom in sorted(form.terms, key=atom_order):
+        total = total + cast(INT64, atom) * form.terms[atom]
+    return total
 
 
 def _at_worst(form: Affine, moving: Sequence[Expr], begin: Expr, end: Expr) -> Affine:
@@ -230,4 +238,4 @@ def _at_worst(form: Affine, moving: Sequence[Expr], begin: Expr, end: Expr) -> A
         return form
     (factor,) = factors
     rest = form.split(lambda atom, _: atom in moving)[1]
-    return rest.plus(Affine({end: 1}, -1) if factor > 0 else Affine({begin: 1}), factor)
+    return rest.plus(affine_of(end).offset(-1) if factor > 0 else affine_of(begin), factor)

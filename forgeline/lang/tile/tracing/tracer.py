@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, cast, const, constant_of, le, var
 from forgeline.ir.stmt import Fault, Message
-from forgeline.ir.types import BOOL, INT32, Type
+from forgeline.ir.types import BOOL, INT32, UINT32, Type
 from forgeline.ir.visit import substitute
 from forgeline.lang.script.code import folded
 from forgeline.lang.tile import dtypes, maths
@@ -207,11 +207,22 @@ class Tracer(Engine):
         last = {axis: max((n for n, own in enumerate(used) if axis in own), default=-1) for axis in shape}
         return found, tuple(sorted(shape, key=last.__getitem__))
 
+    def _guarded(self, mask: Expr, memory: p.Array, indices: Sequence[p.Index]) -> Expr:
+        """The passes may rearrange a signed comparison as if no sum overflowed, but never an unsigned one."""
+        builder = self.builder
+        own = {each.axis.begin.data for level in builder.levels for each in level.ranges} | builder.axes.keys()
+        for index, size in zip(indices, memory.shape, strict=True) if mask is not TRUE else ():
+            expr = index.expr
+            may_wrap = expr.op in (Op.ADD, Op.SUB, Op.MUL) and not expr.free <= own
+            if may_wrap and not builder.proves(le(0, expr) & ir.lt(expr, size)):
+                mask = mask & ir.lt(cast(UINT32, expr), cast(UINT32, size))
+        return mask
+
     def load(self, memory: p.Array, indices: Sequence[TileValue], mask: TileValue) -> TileValue:
         *indices, mask = self.axes.aligned([*indices, mask])
         used = self.builder.axes_in([mask.data, *(each.data for each in indices)])
         found, shape = self._access(indices, [dim for dim in mask.dims if dim.axis in used])
-        result = self.builder.loaded(memory, found, mask.data, shape)
+        result = self.builder.loaded(memory, found, self._guarded(mask.data, memory, found), shape)
         return TileValue(memory.type, mask.dims, cast(dtypes.working(memory.type), result.element))
 
     def store(
@@ -223,7 +234,9 @@ class Tracer(Engine):
         found, shape = self._access(indices, mask.dims)
         used = builder.axes_in([value.data])
         stored = self._named(_cast(memory.type, value.data), [dim for dim in value.dims if dim.axis in used])
-        builder.emit(p.Store(memory, tuple(found), shape, stored, mask.data, combine, builder.site))
+        builder.emit(
+            p.Store(memory, tuple(found), shape, stored, self._guarded(mask.data, memory, found), combine, builder.site)
+        )
 
     def allocate(self, type_: Type, shape: Sequence[Size]) -> p.Array:
         array = p.Array(self.builder.fresh_name("scratch"), type_, tuple(map(expr_of, shape)), is_scratch=True)
