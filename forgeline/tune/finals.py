@@ -18,9 +18,7 @@ from forgeline.tune.study import Study
 from forgeline.tune.workshop import Built, Dropped, Evaluated, samples_of
 
 _LEADERS = 5
-_SHARE_FOR_THE_DEFAULT = (
-    0.05  # If a call of it takes no more of the finals than this, it is timed again for the record.
-)
+_SHARE_FOR_THE_DEFAULT = 0.05  # If a call of it takes no more of the finals than this, it is timed again too.
 _WITHIN = 1.25  # Of the best time, for a trial to be among the leaders.
 
 
@@ -94,9 +92,8 @@ def decide(study: Study, incumbent_values: Values | None, pool: ThreadPoolExecut
             is_new = incumbent.code not in final or is_really_faster(final[challenger.code], final[incumbent.code])
             winner = challenger if is_new else incumbent
             own, usual = statistics.median(final[winner.code]), final.get(default.code)
-            return Verdict(
-                winner, own, own * speedup(final[winner.code], usual) if usual else study.bench.default_seconds, is_new
-            )
+            default_seconds = own * speedup(final[winner.code], usual) if usual else study.bench.default_seconds
+            return Verdict(winner, own, default_seconds, is_new)
     default_seconds = study.bench.default_seconds
     if incumbent.code not in (trial.code for trial in study.ranking):
         incumbent = default
