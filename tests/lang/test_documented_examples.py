@@ -10,7 +10,17 @@ from forgeline.lang import registry
 
 
 @pytest.mark.parametrize(
-    "page", ["generators.md", "pipelines.md", "functions.md", "streams.md", "tiles.md", "elements.md", "solvers.md"]
+    "page",
+    [
+        "generators.md",
+        "pipelines.md",
+        "autoscheduler.md",
+        "functions.md",
+        "streams.md",
+        "tiles.md",
+        "elements.md",
+        "solvers.md",
+    ],
 )
 def test_the_examples_on_a_page_run(page, monkeypatch):
     text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")

@@ -21,8 +21,8 @@ NOT_SUPPORTED = {
 }
 DIFFERS = {
     ".apply_autoscheduler": _OUR_AUTOSCHEDULER,
-    "AutoSchedulerResults": "`schedule_source` and `featurization` are empty.",
-    "AutoschedulerParams": f"{_OUR_AUTOSCHEDULER} `extra` changes nothing.",
+    "AutoSchedulerResults": "`schedule_source` is Python, and `featurization` is empty.",
+    "AutoschedulerParams": f"{_OUR_AUTOSCHEDULER} `extra` holds [its knobs](autoscheduler.md#knobs).",
     "load_plugin": f"Loads nothing. {_OUR_AUTOSCHEDULER}",
     "DeviceAPI": "Only `Host`, `Default_GPU` and `CUDA` can be compiled.",
     "MemoryType": "`GPUTexture`, `LockedCache` and `VTCM` are not supported for a Func.",

@@ -94,7 +94,9 @@ class Pipeline(Compilable):
             wrong_type("the second argument of apply_autoscheduler", "an AutoschedulerParams", autoscheduler_params)
         state, site = self._pipeline(), user_site()
         settings = {f"autoscheduler.{key}": Setting(value, site) for key, value in autoscheduler_params.extra.items()}
-        with tunables.Scope("apply_autoscheduler", settings).entered():
+        scope = tunables.active_scope() or tunables.Scope("apply_autoscheduler", {})
+        scope.settings = settings | scope.settings
+        with scope.entered():
             use_autoscheduler(state, autoscheduler_params.name, target)
         return AutoSchedulerResults(target, autoscheduler_params, state.script)
 
