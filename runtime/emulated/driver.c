@@ -108,6 +108,7 @@ static int add_or_run_kernel(graph_t *graph, const cu_kernel_node_t *node) {
     if (function->context != current_context) return CU_ERROR_INVALID_CONTEXT;
     const int has_too_much_shared = node->shared_bytes > (unsigned)ATOMIC_LOAD(&function->shared_bytes_allowed);
     const int has_too_many_threads = node->block[0] * node->block[1] * node->block[2] > CU_BLOCK_THREADS;
+    if (!function->kernel->emulated) return CU_ERROR_NOT_FOUND; /* it is for other GPUs */
     if (node->extra || has_too_much_shared || has_too_many_threads) return CU_ERROR_INVALID_VALUE;
 
     grid_t grid = {.kernel = function->kernel, .shared_bytes = node->shared_bytes};

@@ -11,6 +11,7 @@ from forgeline.codegen.cuda.toolkit import assemble
 from forgeline.codegen.emit.program import Program
 from forgeline.codegen.llvm.syntax import NULL, Value, i32
 from forgeline.codegen.llvm.unit import struct
+from forgeline.ir.module import emulated_arch
 
 _IMAGE_ALIGNMENT = 16
 
@@ -38,7 +39,8 @@ def device_module(program: Program, metadata: Value, ptx: Assemblies | None) -> 
     rows = []
     for position, kernel in enumerate(module.kernels):
         name = entry_name(module, position)
-        emulated = define_emulated_kernel(program, kernel, name) if ptx is None else NULL
+        is_emulated = ptx is None and kernel.runs_on(emulated_arch(module.target))
+        emulated = define_emulated_kernel(program, kernel, name) if is_emulated else NULL
         takes_fault_flag = ptx is None or can_fault(kernel, module.target)
         count = len(kernel.scalars) + len(kernel.buffers)
         label = unit.string(module.name if kernel.is_outside else kernel.name)
