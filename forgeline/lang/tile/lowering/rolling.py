@@ -105,7 +105,7 @@ class Pieces:
             offset = self._expr(whole.offset)
             found = p.Index(offset + piece.begin, piece) if piece else p.Index(offset, whole.axis)
         elif type(whole) is tuple:
-            found = tuple([self.part(member) for member in whole])
+            found = tuple([self.part(member) for member in found])
         return found  # type: ignore[no-any-return]
 
     def _expr(self, expr: Expr) -> Expr:

@@ -65,7 +65,10 @@ class _Chooser:
         is_one_pass = not any(isinstance(op, p.Reduce | p.Scan | p.Dot | p.Take) for op in self._operations)
         shapes = {value.shape: None for value in values(self._program.body).values() if value.shape}
         for shape in sorted(shapes, key=len, reverse=True):
-            self._fill(shape, plan.elements * (4 if is_one_pass else 1))
+            if is_one_pass and not self._is_transposed(shape) and not any(map(self._is_long, shape[:-1])):
+                # The cache does not matter, but where rows are short a turn needs many.
+                self._choose(shape[-1], plan.elements * (1 if len(shape) > 1 else 4))
+            self._fill(shape, plan.elements * (16 if is_one_pass else 1))
         for number in range(len(self._program.block_sizes)):  # These only bound inner loops.
             self._set(number, 8 * plan.elements)
         return [self._chosen[number] for number in range(len(self._program.block_sizes))]

@@ -35,7 +35,8 @@ class Tiles:
     stored: dict[str, Temporary] = field(default_factory=dict)
 
     def sources(self, exprs: Iterable[Expr]) -> Sources:
-        found, seen = Sources([], [], list(exprs)), set()
+        found = Sources([], [], list(exprs))
+        seen: set[str] = set()
         for expr in found.exprs:
             for name in sorted(expr.free & self.uses.values.keys() - seen):
                 seen.add(name)

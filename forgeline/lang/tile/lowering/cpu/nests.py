@@ -25,10 +25,10 @@ _COSTS_THAT_HALVE_THE_WIDTH = (12, 48)
 
 
 class Span(NamedTuple):
-    """The positions that a nest covers on one axis. `most` is the largest count, if that is a constant."""
+    """The positions that a nest covers on one axis. `most` is the largest length, if that is a constant."""
 
     begin: Expr
-    count: Expr
+    length: Expr
     most: int | None
 
     @staticmethod
@@ -124,14 +124,14 @@ def row(
     dense = Lanes(fixed, axis, span.begin + step * wide, wide)
     whole = var(fresh(f"{axis.name}.whole"))
     loops = _loop(sinks, dense, step, whole)
-    count, known = span.count // wide, constant_of(span.count)
+    count, known = span.length // wide, constant_of(span.length)
     if dense.assumed:
         count = select(all_of(eq(stride, 1) for stride in dense.assumed), count, 0)
     if dense.assumed or (wide > 1 and (known is None or known % wide)):
         step = var(fresh(axis.name))
         done = whole * wide + step * narrow
-        exists = lt(ramp(ZERO, 1, narrow), span.count - done)
-        rest = steps(span.count - whole * wide, narrow)
+        exists = lt(ramp(ZERO, 1, narrow), span.length - done)
+        rest = steps(span.length - whole * wide, narrow)
         loops += _loop(sinks, Lanes(fixed, axis, span.begin + done, narrow, exists), step, rest)
     return (
         Let(whole.data, count),

@@ -16,13 +16,11 @@ from forgeline.ir.types import Type
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cpu.elements import Lanes, Tiles
 from forgeline.lang.tile.lowering.cpu.nests import Span, row, vector_axis
-from forgeline.lang.tile.lowering.cpu.prefetch import line_prefetches, rows_ahead
+from forgeline.lang.tile.lowering.cpu.prefetch import ROWS_AHEAD, line_prefetches, rows_ahead
 from forgeline.lang.tile.lowering.cpu.sinks import Sink
 from forgeline.lang.tile.lowering.cpu.vectors import transposed
 from forgeline.lang.tile.lowering.cpu.workspace import Temporary, rounded_up
 from forgeline.lang.tile.lowering.grid import steps
-
-ROWS_AHEAD = 4
 
 
 class Side(NamedTuple):
@@ -90,7 +88,7 @@ class Packer:
         sink = _Pack(self._value, tile, lambda start: [(start - first) // width, number * width], ROWS_AHEAD * width)
         positions = self._positions | {down.axis.name: down.span.begin + number}
         sinks = [sink, rows_ahead(self._tiles, self._value, down.axis, ROWS_AHEAD)]
-        return (For(number.data, ZERO, down.span.count, row(self._tiles, sinks, positions, *along, (width, width))),)
+        return (For(number.data, ZERO, down.span.length, row(self._tiles, sinks, positions, *along, (width, width))),)
 
     def turned(
         self, along: Side, down: Side, multiples: tuple[int, int], tile: Temporary, place: Callable[..., list[Expr]]
@@ -103,8 +101,8 @@ class Packer:
         width = rounded_up(const(along.span.most or 1), lanes)
         staged = self._tiles.workspace.array("staged", self._type, [const(lanes), width], 1)
         packing = self.rows(along, down.axis, down.span.begin + group * lanes, lanes, staged)
-        source = square if multiples[0] == 1 else minimum(square, (along.span.count - 1) // lanes)
+        source = square if multiples[0] == 1 else minimum(square, (along.span.length - 1) // lanes)
         columns = transposed([staged.load([const(at), ramp(source * lanes, 1, lanes)]) for at in range(lanes)])
         stores = tuple(tile.store(place(square * lanes + at, group), column) for at, column in enumerate(columns))
-        squares = For(square.data, ZERO, steps(rounded_up(along.span.count, multiples[0]), lanes), stores)
-        return (For(group.data, ZERO, steps(rounded_up(down.span.count, multiples[1]), lanes), (*packing, squares)),)
+        squares = For(square.data, ZERO, steps(rounded_up(along.span.length, multiples[0]), lanes), stores)
+        return (For(group.data, ZERO, steps(rounded_up(down.span.length, multiples[1]), lanes), (*packing, squares)),)

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from forgeline.ir.expr import FALSE, ONE, TRUE, Expr, select
+from forgeline.ir.expr import FALSE, ONE, TRUE, Expr, minimum, select
 from forgeline.ir.stmt import Block, Prefetch
 from forgeline.ir.types import Type
 from forgeline.ir.visit import substitute
@@ -24,6 +24,7 @@ from forgeline.lang.tile.lowering.cpu.sinks import Sink
 from forgeline.lang.tile.lowering.cpu.streaming import is_streamed
 from forgeline.lang.tile.lowering.cpu.vectors import offset_of
 
+ROWS_AHEAD = 4
 _MOST_STREAMS = 4
 
 
@@ -45,6 +46,8 @@ class Lookahead:
         """For the next nest."""
         shape, own = frozenset(nest[0].shape), [sink.access for sink in nest]
         self._passes[shape] += 1
+        if len(shape) > 1 and self._passes[shape] == 1:
+            return self._gathered_rows(nest)
         if not shape or self._passes[shape] == 1:
             return []
         accesses = [op for op in self._loop.body if isinstance(op, p.Load | p.Store) and self._covers(op, shape)]
@@ -58,6 +61,20 @@ class Lookahead:
         if self._passes[shape] == 2 and not is_writing:
             places += [_Place(op.array, op.indices, is_streamed(self._tiles, op, op.shape[-1])) for op in stores]
         return [_Fetch(nest[0].shape, places)] if places else []
+
+    def _gathered_rows(self, nest: Sequence[Sink]) -> list[Sink]:
+        *outer, last = nest[0].shape
+
+        def is_chosen_earlier(op: p.Load) -> bool:
+            """Then its indices have been computed and checked for the whole tile."""
+            sources = self._tiles.sources(index.offset for index in op.indices)
+            return all(last not in value.shape for value in (*sources.stored, *(each.result for each in sources.loads)))
+
+        gathers = [op for op in sources_of(self._tiles, nest).loads if op.indices and not _is_regular(self._tiles, op)]
+        places = [
+            _Place(op.array, op.indices) for op in gathers if op.indices[-1].axis == last and is_chosen_earlier(op)
+        ]
+        return [_Fetch(nest[0].shape, places, outer[-1])] if places else []
 
     def _covers(self, op: p.Load | p.Store, shape: frozenset[p.Axis]) -> bool:
         return _is_regular(self._tiles, op) and {index.axis for index in op.indices} - {None} == shape
@@ -84,13 +101,18 @@ def _is_regular(tiles: Tiles, op: p.Load | p.Store) -> bool:
 
 
 class _Fetch(Sink):
-    def __init__(self, shape: p.Shape, places: list[_Place]) -> None:
+    def __init__(self, shape: p.Shape, places: list[_Place], later: p.Axis | None = None) -> None:
+        """With `later`, they are taken some positions on along that axis, but within the tile."""
+        self._later = later
         self.shape, self.reads, self._places = shape, [], list(dict.fromkeys(places))[:_MOST_STREAMS]
 
     def step(self, at: Lanes) -> None:
+        positions = at.positions | {at.axis.name: at.start}
+        if (later := self._later) and later != at.axis:
+            positions[later.name] = minimum(positions[later.name] + ROWS_AHEAD, later.length - 1)
+        first = Elements(at.tiles, positions)
         for array, indices, is_skipped in self._places if at.exists is None else ():
             if indices[-1].axis == at.axis:
-                first = Elements(at.tiles, at.positions | {at.axis.name: at.start})
                 strides = [*(dim.stride for dim in array.dims[:0:-1]), ONE]
                 offset = offset_of([first.of(index.expr) for index in indices], strides)
                 at.statements += line_prefetches(array.name, select(is_skipped, 0, offset), at.lanes, array.type)

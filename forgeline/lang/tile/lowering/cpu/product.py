@@ -34,8 +34,8 @@ from forgeline.ir.stmt import Block, For, If, Let, TileProduct
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cpu.elements import Tiles
 from forgeline.lang.tile.lowering.cpu.nests import Span, nest
-from forgeline.lang.tile.lowering.cpu.packing import ROWS_AHEAD, Packer, Side, is_dense_along
-from forgeline.lang.tile.lowering.cpu.prefetch import rows_ahead
+from forgeline.lang.tile.lowering.cpu.packing import Packer, Side, is_dense_along
+from forgeline.lang.tile.lowering.cpu.prefetch import ROWS_AHEAD, rows_ahead
 from forgeline.lang.tile.lowering.cpu.processor import Processor
 from forgeline.lang.tile.lowering.cpu.sinks import Copy, Total
 from forgeline.lang.tile.lowering.cpu.workspace import Temporary, rounded_up
@@ -108,7 +108,7 @@ class _Product:
         if span.begin is ZERO:
             return body
         piece, size = self._counter(f"{axis.name}.piece"), span.most or 1
-        lets = Let(span.begin.data, piece * size), Let(span.count.data, minimum(axis.length - span.begin, size))
+        lets = Let(span.begin.data, piece * size), Let(span.length.data, minimum(axis.length - span.begin, size))
         return (For(piece.data, ZERO, steps(axis.length, size), lets + body),)
 
     def statements(self) -> Block:
@@ -186,10 +186,10 @@ class _Product:
             (strips.load([select(is_plain, 0, strip % band * rows), ZERO]), strips.strides[0]),
             (panels.load([panel, ZERO]), const(columns)),
             (rows, columns),
-            self._depth.count,
+            self._depth.length,
             replaces=is_fresh,
         )
-        products = For(panel.data, ZERO, steps(self._columns.count, columns), (product,))
+        products = For(panel.data, ZERO, steps(self._columns.length, columns), (product,))
         return (For(strip.data, ZERO, steps(self._m.length, rows), (*packing, products)),)
 
 

@@ -187,7 +187,7 @@ class _Body:
         others = {value.name for each in branch.merges if each is not merge for value in (each.then, each.otherwise)}
         for value in (merge.otherwise, merge.then) if merge.result.shape else ():
             tile = tiles.stored.get(value.name)
-            is_own = list(tiles.stored.values()).count(tile) == 1 and value.shape == merge.result.shape
+            is_own = sum(each == tile for each in tiles.stored.values()) == 1 and value.shape == merge.result.shape
             if tile and is_own and len(uses.definitions[value.name].loops) == len(end.loops):
                 is_last = all(each.time <= end.time for each in uses.evaluations(value, self._fused))
                 if is_last and others.isdisjoint(uses.followers(value, self._fused)):
