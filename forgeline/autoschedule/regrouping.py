@@ -18,6 +18,7 @@ from forgeline.contract.target import Target
 from forgeline.ir.expr import STRICT, Expr, Op, var
 from forgeline.ir.visit import postorder, substitute
 from forgeline.lang.names import label_of
+from forgeline.lang.pipeline.model import StageDef
 from forgeline.lang.pipeline.naming import Namespace, identifier
 from forgeline.lang.pipeline.reducers import find_reducer
 
@@ -25,6 +26,7 @@ _GPU_POINTS = 1 << 15  # Enough independent points to keep a GPU busy.
 _GPU_TURNS = 64  # A thread that takes more steps than this is worth relieving.
 _GPU_BANDS = 256
 _GPU_BINS = 8192
+_WARP = 32
 _CPU_WORK = 1 << 17  # With fewer steps in all, threads do not repay their start.
 _CPU_BINS = 1 << 16
 _DEEPEST_LOOK = 4
@@ -80,55 +82,50 @@ def _factoring(graph: FuncGraph, node: Node, index: int, target: Target, cores: 
     sizes = {name: extent(region[axis]) for name, axis in pure_vars(node.func, stage).items()}
     turns = [extent(span) for span in reduction_box(stage, graph.ranges[ESTIMATED]).values()]
     points, steps, on_gpu = math.prod(sizes.values()), math.prod(turns), target.has("cuda")
-    longest = max(reversed(range(len(turns))), key=lambda at: min(turns[at], _GPU_BANDS))
-
-    def banded(count: float) -> tuple[int, int]:
-        return longest, max(math.ceil(turns[longest] / count), 1)
-
     if len(sizes) < len(node.func.vars):
         bins = math.prod(map(extent, region)) // points
-        if not any(arg.reads for arg in stage.args) or bins > (_GPU_BINS if on_gpu else _CPU_BINS):
-            return None
-        count = min((_GPU_BANDS if on_gpu else 2 * cores) // points, steps // (16 * bins), turns[longest])
-        return _Factoring(bands=banded(count)) if count >= 4 and steps * points >= _CPU_WORK else None
+        is_histogram = any(arg.reads for arg in stage.args) and bins <= (_GPU_BINS if on_gpu else _CPU_BINS)
+        count = min((_GPU_BANDS if on_gpu else 2 * cores) // points, steps // (16 * bins))
+        bands = _bands(turns, count) if is_histogram and count >= 4 and steps * points >= _CPU_WORK else None
+        return bands and _Factoring(bands=bands)
 
-    rvars = {reduction.var for reduction in stage.reductions}
-    reads = [read for read in _reads(graph, computed(stage)) if any(arg.free & rvars for arg in read[1])]
     long = {name for name, size in sizes.items() if size > 2 * SHORT}
-    widest = [(source, args) for source, args in reads if all(any(name in arg.free for arg in args) for name in long)]
-    dense = [args[source.order[0]] for source, args in widest]
-    lanes = 32 if on_gpu else 4 * target.vector_bytes // max(type_.bytes for type_ in node.types)
-    along = [
-        position
-        for position, reduction in enumerate(stage.reductions)
-        if turns[position] >= (_GPU_TURNS if on_gpu else 2 * lanes)
-        and all(long.isdisjoint(index.free) for index in dense)
-        and (any(_follows(index, reduction.var) for index in dense) or not long)
-    ]
-    if on_gpu and (steps <= _GPU_TURNS or (points >= _GPU_POINTS and not along)):
-        return None
-    side_by_side = None
-    if along:
-        while (
-            on_gpu
-            and lanes < 256
-            and points * lanes < _GPU_POINTS
-            and 2 * lanes <= turns[along[0]]
-            and steps > 16 * lanes
-        ):
-            lanes *= 2
-        side_by_side, points, steps = (along[0], lanes), points * lanes, steps // lanes
-        turns[along[0]] = -(-turns[along[0]] // lanes)
-        longest = max(reversed(range(len(turns))), key=lambda at: min(turns[at], _GPU_BANDS))
-    if on_gpu:
-        count = min(4 * _GPU_POINTS / points, steps / 16) if steps > _GPU_TURNS and points < _GPU_POINTS else 0
-    else:
-        count = min(2 * cores, steps / 64) if points < 2 * cores * 32 and points * steps >= _CPU_WORK else 0
-    bands = banded(count) if min(count, turns[longest]) >= 2 else None
-    if side_by_side or bands:
-        return _Factoring(side_by_side, bands)
+    width = _WARP if on_gpu else 4 * target.vector_bytes // max(type_.bytes for type_ in node.types)
+    along = [at for at in _dense_rvars(graph, stage, long) if turns[at] >= 2 * width]
+    lanes = None
+    if along and (steps > _GPU_TURNS or not on_gpu):
+        while on_gpu and points * width < _GPU_POINTS and 2 * width <= min(turns[along[0]], steps // 8, _GPU_BANDS):
+            width *= 2
+        lanes, points, steps = (along[0], width), points * width, steps // width
+        turns[along[0]] = -(-turns[along[0]] // width)
+    count = 0
+    if on_gpu and steps > _GPU_TURNS and points < _GPU_POINTS:
+        count = min(4 * _GPU_POINTS // points, steps // 16)
+    elif not on_gpu and points < 64 * cores and points * steps >= _CPU_WORK:
+        count = min(2 * cores, steps // 64)
+    if (bands := _bands(turns, count)) or lanes:
+        return _Factoring(lanes, bands)
     # An output cannot be wrapped, so its sums can only stay in registers if they are moved into a Func of their own.
     return _Factoring() if node.is_output and long and steps >= 16 and not stage.predicate else None
+
+
+def _bands(turns: list[int], count: int) -> tuple[int, int] | None:
+    """Cut the outermost RVar that is long enough."""
+    position = max(reversed(range(len(turns))), key=lambda at: min(turns[at], _GPU_BANDS))
+    return (position, -(-turns[position] // count)) if min(count, turns[position]) >= 2 else None
+
+
+def _dense_rvars(graph: FuncGraph, stage: StageDef, long: set[str]) -> list[int]:
+    """The RVars that walk along memory in the largest operands, if none of the long pure variables does."""
+    rvars = [reduction.var for reduction in stage.reductions]
+    dense = []
+    for source, args in _reads(graph, computed(stage)):
+        moving = frozenset().union(*(arg.free for arg in args))
+        if long <= moving and not moving.isdisjoint(rvars):
+            dense.append(args[source.order[0]])
+    if not all(long.isdisjoint(index.free) for index in dense):
+        return []
+    return [at for at, name in enumerate(rvars) if not long or any(_follows(index, name) for index in dense)]
 
 
 def _follows(index: Expr, name: str) -> bool:
