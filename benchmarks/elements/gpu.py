@@ -80,7 +80,8 @@ def measure(library: ctypes.CDLL, family: str, given: list[Any], kernels: Sequen
         results.append(_without_padding(family, arguments[out].fetch()))
     for ours in results[1:]:
         families.check_agreement(family, ours, results[0])
-    calls = [_caspars_call(library, family, arguments), *(functools.partial(each, *arguments) for each in kernels)]
+    calls = [_caspars_call(library, family, arguments)]
+    calls += [functools.partial(each, *arguments) for each in kernels]
     rounds = [[_seconds(library, call) for call in calls] for _ in range(_ROUNDS)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 

@@ -73,7 +73,7 @@ class Blueprint:
         return tuple(DeclaredParam(name, type(default).__name__, default) for name, default in defaults.items())
 
     def arguments(self) -> tuple[DeclaredArgument, ...]:
-        type_ = {**OWN_PARAMS, **self.defaults}["dtype"].ir  # type: ignore[attr-defined]
+        type_ = {**OWN_PARAMS, **self.defaults}["dtype"].ir
         values = [[var("", type_)] * each.kind.size for each in self.ports]
         accesses = [access_of(each, self.ports, own, type_) for each, own in zip(self.ports, values, strict=True)]
         return tuple(

@@ -46,15 +46,15 @@ class Action(enum.Enum):
 
 
 class Chunk(NamedTuple):
-    """Scalars `start` to `start + count` of an element, which lie together in memory and take up `width`."""
+    """Scalars `start` to `start + size` of an element, which lie together in memory and take up `width`."""
 
     start: int
-    count: int
+    size: int
     width: int
 
     @property
     def scalars(self) -> range:
-        return range(self.start, self.start + self.count)
+        return range(self.start, self.start + self.size)
 
 
 def chunks_of(size: int, scalar_bytes: int) -> list[Chunk]:

@@ -49,7 +49,7 @@ def port(name: str, annotation: object, site: Site | None, example: str = "ReadS
     with at_port(name, site):
         is_annotated = typing.get_origin(annotation) is typing.Annotated
         value, *notes = typing.get_args(annotation) if is_annotated else [annotation]
-        found = [note for note in notes if _is_accessor(note)]
+        found: list[typing.Any] = [note for note in notes if _is_accessor(note)]
         if _is_accessor(value):
             fail(f"the value's type comes first and then its accessor, as in Annotated[el.V3, el.{example}]")
         if not found:

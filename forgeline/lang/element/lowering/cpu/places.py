@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from forgeline.ir.expr import (
@@ -39,9 +40,10 @@ _CACHED_BYTES = 1 << 20
 _UNCACHEABLE_BYTES = 16 << 20
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class Span:
     first: Expr
-    count: Expr  # type: ignore[assignment]
+    count: Expr
 
 
 class Vector(NamedTuple):
@@ -79,7 +81,7 @@ class Reach:
         raise NotImplementedError
 
     def read(self, chunk: Chunk, vector: Vector) -> list[Expr]:
-        return load_columns(self.code, self.rows(chunk, vector))[: chunk.count]
+        return load_columns(self.code, self.rows(chunk, vector))[: chunk.size]
 
     def write(self, chunk: Chunk, vector: Vector, values: list[Expr]) -> None:
         adds = self.access.action is Action.ADD
@@ -210,7 +212,7 @@ class Pairs(Affine):
 
     def write(self, chunk: Chunk, vector: Vector, values: list[Expr]) -> None:
         sums = []
-        for k, first, second in zip(chunk.scalars, values, values[chunk.count :], strict=False):
+        for k, first, second in zip(chunk.scalars, values, values[chunk.size :], strict=False):
             earlier, last = self._seconds[k], self.lanes - 1
             shifted = shuffle([earlier.value, second], range(last, last + vector.lanes))
             sums.append(self.code.let(first + shifted))
@@ -260,8 +262,8 @@ class Sums(Reach):
     def after(self) -> None:
         access, code = self.access, self.code
         for chunk in self.chunks if access.place is Place.TOTAL else ():
-            out, zero = self.array.memory.at(chunk.start), const(0, FLOAT64.with_lanes(chunk.count))
-            total = code.cell(cast(FLOAT64, out.load(chunk.count)) if access.action is Action.ADD else zero, "total")
+            out, zero = self.array.memory.at(chunk.start), const(0, FLOAT64.with_lanes(chunk.size))
+            total = code.cell(cast(FLOAT64, out.load(chunk.size)) if access.action is Action.ADD else zero, "total")
             with code.loop("block", ZERO, self.call.blocks) as block:
-                code.add(total.set(total.value + self._partial.at(block * access.size + chunk.start).load(chunk.count)))
+                code.add(total.set(total.value + self._partial.at(block * access.size + chunk.start).load(chunk.size)))
             code.add(out.store(total.value))

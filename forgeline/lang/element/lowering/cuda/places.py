@@ -74,7 +74,7 @@ class Reach:
         return element.loaded[key]
 
     def read(self, chunk: Chunk, element: Element) -> list[Expr]:
-        return [lanes_of(row, k) for row in self.loaded(chunk, element) for k in range(chunk.count)]
+        return [lanes_of(row, k) for row in self.loaded(chunk, element) for k in range(chunk.size)]
 
     def write(self, chunk: Chunk, element: Element, values: list[Expr]) -> None:
         row = self.row_of(chunk, values)
@@ -146,14 +146,14 @@ class Pairs(Affine):
 
     def write(self, chunk: Chunk, element: Element, values: list[Expr]) -> None:
         code, threads, width = self.code, self.threads, chunk.width
-        second = code.let(self.row_of(chunk, values[chunk.count :]), "second")
+        second = code.let(self.row_of(chunk, values[chunk.size :]), "second")
         seconds = threads.shared("seconds", self.access.type, threads.size * width)
         code.add(seconds.at(threads.rank * width).store(second))
         with code.when(element.is_active & (eq(threads.rank, threads.size - 1) | eq(element.number, COUNT - 1))):
             code.add(self._edges.row(chunk, element.first // threads.size).store(second))
         threads.barrier()
         earlier = code.let(select(lt(0, threads.rank), seconds.at(maximum(threads.rank - 1, 0) * width).load(width), 0))
-        sums = [cast(self.access.type, first) + lanes_of(earlier, k) for k, first in enumerate(values[: chunk.count])]
+        sums = [cast(self.access.type, first) + lanes_of(earlier, k) for k, first in enumerate(values[: chunk.size])]
         super().write(chunk, element, sums)
 
     def after(self) -> None:

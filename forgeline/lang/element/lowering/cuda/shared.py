@@ -224,7 +224,7 @@ class SharedSums(_Shared):
         self._exact = ExactSums(self.call, self.access) if self.call.body.deterministic else None
 
     def live(self, chunk: Chunk) -> list[bool]:
-        return [not is_zero(value) for value in self.access.values_in(chunk)] + [False] * (chunk.width - chunk.count)
+        return [not is_zero(value) for value in self.access.values_in(chunk)] + [False] * (chunk.width - chunk.size)
 
     def write(self, chunk: Chunk, element: Element, values: list[Expr]) -> None:
         self.exchange.add(self, chunk, self.row_of(chunk, values))
