@@ -5,7 +5,7 @@ build     only build. Adams2019 takes about an hour for all pipelines; its libra
 measure   only measure what has been built, here or elsewhere
 time      measure how long scheduling takes
 
-A pipeline that one of Halide's autoschedulers refuses is compared with the other; if both do, it is left out of the mean.
+A pipeline that one of Halide's autoschedulers refuses is compared with the other; if both do, the mean omits it.
 """
 
 import argparse
@@ -54,7 +54,9 @@ def _times(options: argparse.Namespace, target: str, workload: Workload, sides: 
 
 def _measure(options: argparse.Namespace, target: str, chosen: Sequence[Workload]) -> list[str]:
     peers, failures, rows = _peers(options, target), [], []
-    sides, of_peers, of_hand = [*peers, FORGELINE, AUTOMATIC], [], []
+    sides = [*peers, FORGELINE, AUTOMATIC]
+    of_peers: list[float] = []
+    of_hand: list[float] = []
     for workload in chosen:
         try:
             best = _times(options, target, workload, sides)

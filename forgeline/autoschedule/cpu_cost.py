@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import cast
 
 from forgeline.autoschedule.cpu_nests import CpuNests
@@ -30,6 +31,7 @@ _SECOND_CYCLES, _LAST_CYCLES, _MEMORY_CYCLES = 0.01, 0.08, 0.12
 _RUN_CYCLES = 40  # Before the prefetcher catches on to a stretch of memory.
 _START_CYCLES = 5000  # Of a parallel loop.
 _TASK_CYCLES = 100
+_FETCH_CYCLES = 50  # For an instruction that has not run yet.
 
 _Traffic = dict[str | None, tuple[float, float, float, float]]  # Bytes and runs into the first cache, and the second.
 
@@ -57,7 +59,7 @@ class Cpu(CpuNests):
     def body_cost(self, placed: Placed) -> float:
         stage = placed.stage
         keeping = stage.unit.size * 4 * _SECOND_CYCLES + 500 if stage.index == 0 else 0
-        return self._compute(placed, {}) + keeping
+        return self._compute(placed, {}) + keeping + placed.code_size * _FETCH_CYCLES
 
     def cost(self, placed: Placed, homes: Homes) -> Cost:
         copies = tuple((name, home.unit.order) for name, home in homes.items() if home.unit.reader and name)
@@ -140,7 +142,7 @@ class Cpu(CpuNests):
         host = placed.place.host if is_held else placed
         factor = 1.0
         for name, copies in {**host.copies, **({host.nest.lane: 0} if host.nest.lane else {})}.items():
-            block = host.copies.get(name, 1) * host.nest.lanes if not copies else copies
+            block = copies or host.copies.get(name, 1) * host.nest.lanes
             size = extent(host.box[name])
             singles = size % block % (lanes if not copies else 1)
             factor *= 1 + (1.5 * (size % block) + singles * lanes) / size * (name in host.stage.free)
@@ -195,8 +197,8 @@ class Cpu(CpuNests):
     def _traffic(self, placed: Placed) -> _Traffic:
         """A cache is filled once for each turn of the outermost loop in which all that is used again still fits."""
         stage = placed.stage
-        scopes = [(1.0, lambda: footprints(placed.program, stage, stage.whole))] if not placed.path else []
-        scopes += [(place.turns, lambda place=place: place.footprints(stage)) for place in placed.path]  # type: ignore[misc]
+        scopes = [(place.turns, partial(place.footprints, stage)) for place in placed.path]
+        scopes = scopes or [(1.0, partial(footprints, placed.program, stage, stage.whole))]
         filled: list[tuple[float, Footprints]] = []
         outer: tuple[float, Footprints] | None = None
         for turns, find in scopes:

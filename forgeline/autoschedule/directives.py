@@ -158,13 +158,10 @@ class _Writer:
         ordered = nest.arrange(loops, [terms[depth] for depth in range(len(loops))], placed, is_plain=is_plain)
         for place in places:
             self._levels[place] = func, ordered[place.depth - 1], stage.index
-            if (
-                place in used
-                and place.scale is Scale.REGISTERS
-                and loops[place.depth - 1].kind in (Kind.SERIAL, Kind.TASK)
-            ):
-                if loops[place.depth - 1].var in stage.free and not placed.place_is_registers:
-                    script.do(subject, "always_partition", ordered[place.depth - 1])
+            loop = loops[place.depth - 1]
+            holds_registers = place in used and place.scale is Scale.REGISTERS and not placed.place_is_registers
+            if holds_registers and loop.kind in (Kind.SERIAL, Kind.TASK) and loop.var in stage.free:
+                script.do(subject, "always_partition", ordered[place.depth - 1])
         if stage.index and not state.stages[stage.index].schedule.is_touched:
             script.do(subject, "unscheduled")
 
@@ -219,7 +216,7 @@ class _Loops:
                     inner = fused
                 terms = [fused if depth in depths else term for depth, term in enumerate(terms)]
         marked: set[str] = set()
-        for depth, (loop, term) in enumerate(zip(loops, list(terms), strict=True)):
+        for loop, term in zip(loops, terms, strict=True):
             if term.text in marked or loop.kind is Kind.SERIAL:
                 continue
             marked.add(term.text)

@@ -30,6 +30,7 @@ _CACHE_BYTES = 24 << 20
 _CACHE_RATE, _MEMORY_RATE = 2800, 1450  # Bytes in a cycle.
 _LAUNCH_CYCLES = 3000
 _FAR_CYCLES, _NEAR_CYCLES = 550, 50  # The wait for a load, from memory and from the multiprocessor's own.
+_FETCH_CYCLES = 6  # For an instruction that no warp has run yet.
 _THREAD_SLOTS = 24  # Finding its place and its addresses.
 _LINE, _SECTOR = 128, 32
 
@@ -57,7 +58,12 @@ class Gpu(GpuNests):
         # A kernel of its own is the worst that can come of storing a Func, and shared memory the best.
         keeping = (_LAUNCH_CYCLES / 3 + stage.unit.size / _CACHE_RATE) * _PROCESSORS if stage.index == 0 else 0
         slots, fetches = self._instructions(placed, {})
-        return max(slots / _SLOTS, fetches) + 0.3 * min(slots / _SLOTS, fetches) + keeping
+        return (
+            max(slots / _SLOTS, fetches)
+            + 0.3 * min(slots / _SLOTS, fetches)
+            + keeping
+            + placed.code_size * _FETCH_CYCLES * _PROCESSORS
+        )
 
     def cost(self, placed: Placed, homes: Homes) -> Cost:
         key = tuple((name, _is_in_registers(home), home.unit.order) for name, home in homes.items())
@@ -89,7 +95,7 @@ class Gpu(GpuNests):
             waiting += (_NEAR_CYCLES if own else _FAR_CYCLES / (1 if placed.stage.scatters else 8)) * unrolled
         latency = max(steps, 1) * waiting + 2 * slots * WARP / max(threads, WARP)
         compute = max(slots / _SLOTS, fetches) + 0.3 * min(slots / _SLOTS, fetches)
-        return Cost(compute, memory, latency, storage, registers)
+        return Cost(compute, memory + placed.code_size * _FETCH_CYCLES, latency, storage, registers)
 
     def time(self, root: Placed, cost: Cost) -> float:
         registers = _BASE_REGISTERS + cost.registers
@@ -130,12 +136,10 @@ class Gpu(GpuNests):
         return min(total, math.prod(sizes)), math.prod(sizes) > total
 
     def _threading(self, placed: Placed) -> list[tuple[str | None, int, int]]:
-        """For the innermost two loops over threads: the variable of this stage that follows each, its step, and turns."""
+        """For the loops over threads, innermost first: this stage's variable that follows each, its step and turns."""
         if not placed.place_is_registers or placed.place is None:
-            pairs = zip(placed.nest.loops, placed.trips, strict=True)
-            return [(loop.var, loop.step, trips) for loop, trips in pairs if loop.kind in (Kind.THREAD, Kind.TEAM)][
-                ::-1
-            ]
+            pairs = zip(placed.nest.loops[::-1], placed.trips[::-1], strict=True)
+            return [(loop.var, loop.step, trips) for loop, trips in pairs if loop.kind in (Kind.THREAD, Kind.TEAM)]
         reader = placed.program.readers_of(placed.stage.unit)[0]
         host = placed.place.host
         axes = reader.work.reads[placed.stage.unit.name][0].axes
@@ -148,7 +152,7 @@ class Gpu(GpuNests):
                     if name in axis.moves
                 ]
             else:
-                own = [(name, 1)] if name in placed.box else []
+                own = [(name, 1)] if name and name in placed.box else []
             result.append((own[0][0], step * own[0][1], trips) if own else (None, step, trips))
         return result
 
@@ -159,7 +163,7 @@ class Gpu(GpuNests):
             return count, 1
         dense = access.axes[unit.order[0]]
         run = 1 + sum(abs(factor) * (placed.copies.get(name, 1) - 1) for name, factor in dense.linear.items())
-        joined = 1 if is_sparse or dense.others else min(run & -run, 16 // access.bytes)
+        joined: float = 1 if is_sparse or dense.others else min(run & -run, 16 // access.bytes)
         if joined > 1 and dense.high > dense.low:
             joined = max(joined * run / (run + min(dense.high - dense.low, joined) * joined / 2), 1)
         passes, left = 1.0, WARP
@@ -214,7 +218,7 @@ class Gpu(GpuNests):
         return slots * warps + barriers, fetches * warps
 
     def _traffic(self, placed: Placed, homes: Homes) -> tuple[float, float]:
-        """Cycles, and the bytes that blocks load. Each loads its own, and memory supplies what the cache cannot hold."""
+        """Cycles, and the bytes that blocks load. Each loads its own; memory supplies what the cache cannot hold."""
         stage = placed.stage
         if "whole" not in placed.known:
             placed.known["whole"] = footprints(placed.program, stage, stage.whole)

@@ -129,14 +129,14 @@ class GpuNests(Machine):
             steps[-1], unrolled = (stage.ordered[0], factor), stage.ordered[:1]
         return steps, unrolled[::-1]
 
-    def _within_a_thread(self, nest: NestWriter, stage: Stage, patch: list[str | None], points: int) -> None:
+    def _within_a_thread(self, nest: NestWriter, stage: Stage, patch: Sequence[str | None], points: int) -> None:
         steps, unrolled = self._steps(stage, points)
         for name, step in steps:
             nest.loop(name, step)
         if nest.loops:
             nest.place(Scale.REGISTERS)
-        for name in (*unrolled, *patch):
-            nest.loop(name, 1, Kind.UNROLLED)
+        for each in (*unrolled, *patch):
+            nest.loop(each, 1, Kind.UNROLLED)
 
     def member_nests(
         self, program: Program, unit: Unit, place: Place, boxes: Sequence[Box], liked: Shape

@@ -17,7 +17,7 @@ from forgeline.ir.visit import postorder
 # Effort is counted in stages costed, never in time, so that the result is the same on every machine.
 _EFFORT = 9_000
 _MANY_UNITS = 48
-_NODES_FOR_ONE_EFFORT = 20
+_NODES_FOR_ONE_EFFORT = 10
 _TRIVIAL_OPERATIONS = 3
 _LEAST_GAIN = 0.005
 _TAX = 0.003

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from forgeline.autoschedule.graph import ESTIMATED, Freedom
 from forgeline.autoschedule.model import Cost, Home, Homes, Machine, Shape, power_of_two
@@ -94,7 +95,9 @@ class Search:
 
     def _state(self, name: str) -> tuple[Unit, list[Stage]] | None:
         unit = self._program.units.get(name)
-        return unit and (unit, [] if name in self._roots else self._program.readers.get(name, []))
+        if unit is None:
+            return None
+        return unit, [] if name in self._roots else self._program.readers.get(name, [])
 
     def _look_at(self, unit: Unit) -> None:
         if state := self._state(unit.name):
@@ -126,7 +129,7 @@ class Search:
 
     def _descend(self, stage: Stage, *, is_alone: bool) -> Group:
         machine, unit = self._machine, stage.unit
-        pins = machine.knobs.pins.get(unit.node.name, {})
+        pins: Mapping[str, Any] = machine.knobs.pins.get(unit.node.name, {})
         hosts = bool(self._program.hosted(unit))
         tried: dict[object, Group] = {}
 
@@ -258,11 +261,15 @@ class Search:
         boxes: list[Box] = [stage.box(tuple(region), ESTIMATED) for stage in unit.stages]
         liked = group.shape if unit.role is Role.COPY else self._best(unit, is_alone=True)[-1].shape
         pressure = size + sum(home.size for home in group.members.values() if place in home.place.path)
+        # Bounds that pass through clamps and divisions grow with each member, and are slow to simplify.
+        axes = [axis for reader in readers for access in reader.work.reads[unit.name] for axis in access.axes]
+        tangles = any(axis.is_clamped for axis in axes) * 4 + any(axis.divisors for axis in axes)
+        tax = self.tax * (1 + tangles) * (not unit.is_reduction)
         for nests in self._machine.member_nests(program, unit, place, boxes, liked):
             option = group.copy()
             home = Home(unit, place, size, pressure, axis is not None, nests[0].is_private)
             option.members[unit] = home
-            option.credit += self._credit(unit) - self.tax * (1 + nests[0].is_spread) * (not unit.is_reduction)
+            option.credit += self._credit(unit) - tax * (1 + nests[0].is_spread)
             for stage, nest, box in zip(unit.stages, nests, boxes, strict=True):
                 self._set(option, Placed(program, stage, nest, place, box, calls), {None: home})
                 option.credit -= self.tax * option.placed[stage].code_size / _TAXED_SIZE

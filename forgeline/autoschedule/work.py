@@ -17,8 +17,8 @@ from forgeline.ir.types import INT32
 Spread = tuple[tuple[str, Span], ...]  # Short variables that are unrolled, with the values that they take.
 Weigh = Callable[[Expr], tuple[float, int]]  # The cost of an operation, and the bytes in each of its lanes.
 
-_MOST_CALLS = 600
-_MOST_NODES = 4000
+_MOST_CALLS = 300
+_MOST_NODES = 2500
 _DEEPEST = 600
 
 
@@ -107,7 +107,8 @@ class Expander:
         self._inlined, self._spent = inlined, 0 if is_optional else -(1 << 30)
         roots, stores = [], []
         for values in itertools.product(*(range(low, high + 1) for _, (low, high) in spread)):
-            point, memo = {name: const(value) for (name, _), value in zip(spread, values, strict=True)}, {}
+            point = {name: const(value) for (name, _), value in zip(spread, values, strict=True)}
+            memo: dict[Expr, Expr] = {}
             exprs = [self._instance(expr, point, memo) for expr in computed(stage)]
             args = [self._index(arg) for arg in exprs[len(stage.values) :][: len(stage.args)]]
             roots += [value for value in exprs[: len(stage.values)] if value.op is not Op.UNDEF]
