@@ -11,7 +11,8 @@ def project_particles(
 ) -> Annotated[el.V2, el.WriteSequential]:
     """Where a camera sees each particle, on a plane at a distance of 1."""
     seen = view.inverse() * position
-    return el.V2(seen[0], seen[1]) / el.max(seen[2], el.epsilon())
+    depth = el.max(seen[2], el.epsilon())
+    return el.V2(seen[0] / depth, seen[1] / depth)
 
 
 @el.kernel

@@ -16,7 +16,7 @@ def _minor(rows: Rows, row: int, col: int) -> Rows:
 
 
 def _cofactor(rows: Rows, row: int, col: int) -> Scalar:
-    return determinant(_minor(rows, row, col)) * (-1) ** (row + col)
+    return determinant(_minor(rows, row, col)) * (-1 if (row + col) % 2 else 1)
 
 
 def _either(condition: Scalar, a: Sequence[Scalar], b: Sequence[Scalar]) -> list[Scalar]:

@@ -48,7 +48,7 @@ class Pose(LieGroup, Generic[_R]):
 
     def retract(self, vec: Iterable[Real], epsilon: Real = default_epsilon) -> Self:
         step = self.from_tangent(vec, epsilon)
-        return type(self)(self.R.compose(step.R), self.t + step.t)
+        return type(self)(self.R.compose(step.R), self.t + step.t)  # type: ignore[arg-type]
 
     def local_coordinates(self, b: Self, epsilon: Real = default_epsilon) -> list[Scalar]:
         return [*self.R.inverse().compose(b.R).to_tangent(epsilon), *(b.t - self.t)]

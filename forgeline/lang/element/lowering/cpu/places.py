@@ -25,11 +25,11 @@ from forgeline.ir.expr import (
     select,
     shuffle,
 )
-from forgeline.ir.stmt import Assert, Fault
+from forgeline.ir.stmt import Assert, Fault, If
 from forgeline.ir.types import FLOAT64, INT32, INT64, UINT32
 from forgeline.lang.element.lowering.call import Call, padded
 from forgeline.lang.element.lowering.code import Array, Cell, index, joined, lanes_of, pieces
-from forgeline.lang.element.lowering.cpu.transposes import Rows, load_columns, store_columns
+from forgeline.lang.element.lowering.cpu.transposes import Rows, load_columns, stores, streaming_stores, zipped
 from forgeline.lang.element.lowering.dataflow import Dataflow
 from forgeline.lang.element.model import CHUNK_BYTES, COUNT, Access, Action, Chunk, Place, is_zero
 
@@ -63,6 +63,7 @@ class Reach:
     def __init__(self, call: Call, access: Access, flow: Dataflow, lanes: int) -> None:
         self.call, self.code, self.access, self.lanes = call, call.code, access, lanes
         self.array = call.arrays[access.name]
+        self.streams = FALSE  # Whether whole vectors are written past the caches.
         self.chunks = [part.chunk for part in (*flow.reads, *flow.writes) if part.access.name == access.name]
 
     def before(self, wave_blocks: Expr) -> None:
@@ -84,8 +85,11 @@ class Reach:
         return load_columns(self.code, self.rows(chunk, vector))[: chunk.size]
 
     def write(self, chunk: Chunk, vector: Vector, values: list[Expr]) -> None:
-        adds = self.access.action is Action.ADD
-        store_columns(self.code, self.rows(chunk, vector), padded(values, chunk), adds=adds)
+        rows = self.rows(chunk, vector)
+        vectors = zipped(self.code, rows, padded(values, chunk))
+        plain = stores(rows, vectors, adds=self.access.action is Action.ADD)
+        may_stream = vector.lanes > 1 and self.streams is not FALSE
+        self.code.add(*([If(self.streams, streaming_stores(rows, vectors), plain)] if may_stream else plain))
 
     def end_block(self, number: Expr) -> None:
         pass
@@ -104,7 +108,7 @@ class Reach:
 
 class Affine(Reach):
     def before(self, wave_blocks: Expr) -> None:
-        self._streams = self.code.let(self._is_worth_streaming(), "streams")
+        self.streams = self.code.let(self._is_worth_streaming(), "streams")
         if self.access.default:
             self._find_inside()
 
@@ -117,11 +121,6 @@ class Affine(Reach):
         firsts = [self.array.row(chunk, index(access.start)) for chunk in self.chunks]
         is_large = le(_UNCACHEABLE_BYTES // (access.rows * size), COUNT)
         return is_large & all_of(eq(first.address() % CHUNK_BYTES, 0) for first in firsts)
-
-    def write(self, chunk: Chunk, vector: Vector, values: list[Expr]) -> None:
-        streams = FALSE if vector.lanes == 1 else self._streams
-        adds = self.access.action is Action.ADD
-        store_columns(self.code, self.rows(chunk, vector), padded(values, chunk), adds=adds, streams=streams)
 
     def _find_inside(self) -> None:
         """Which `i` lie inside the array. Those that stride backwards are counted from its other end."""

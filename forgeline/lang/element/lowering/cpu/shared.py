@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+
 from forgeline.ir.expr import Expr, Op, Operand, binary, cast, const, eq, lt, maximum, minimum, select
-from forgeline.ir.stmt import Assert, Fault, LoopKind
+from forgeline.ir.stmt import Assert, Fault, If, LoopKind
 from forgeline.ir.types import INT32, INT64, UINT32
-from forgeline.lang.element.lowering.call import Packed
-from forgeline.lang.element.lowering.code import Array, index, pieces
-from forgeline.lang.element.lowering.cpu.places import Reach, Span, Vector
-from forgeline.lang.element.lowering.cpu.transposes import Rows
+from forgeline.lang.element.lowering.call import Packed, padded
+from forgeline.lang.element.lowering.code import Array, index, joined, lanes_of, pieces
+from forgeline.lang.element.lowering.cpu.places import Reach, Span, Vector, reduced
+from forgeline.lang.element.lowering.cpu.transposes import Rows, stores, zipped
 from forgeline.lang.element.model import COUNT, NO_INDEX, Chunk, indices_argument
 
 _ROWS_WORTH_A_THREAD = 2048
+_FEWEST_LANES_WORTH_SUMMING = 4
 
 
 class _Shared(Reach):
@@ -86,6 +90,22 @@ class SharedSums(_Shared):
             self.check_index(code.let(self.word(block.first + place, 0), "index"))
             for chunk in self.chunks:
                 code.add(self._table.row(chunk, place).store(const(0, self.access.type.with_lanes(chunk.width))))
+
+    def write(self, chunk: Chunk, vector: Vector, values: list[Expr]) -> None:
+        """Within a long run of one index, each addition would wait for the last, so the lanes are summed first."""
+        code, lanes, rows = self.code, vector.lanes, self.rows(chunk, vector)
+        vectors = zipped(code, rows, padded(values, chunk))
+        if lanes < _FEWEST_LANES_WORTH_SUMMING:
+            code.add(*stores(rows, vectors, adds=True))
+            return
+        words = Array(self.access.indices, UINT32).at(vector.first * 2).load(2 * lanes)
+        mask = joined([const(each, UINT32) for each in (0, self.call.body.block_size - 1) * lanes])
+        is_one_run = eq(reduced(Op.OR, binary(Op.XOR, words, self.word(vector.first, 1)) & mask), 0)
+        total = functools.reduce(operator.add, vectors)
+        while (half := total.type.lanes // 2) >= chunk.width:
+            total = lanes_of(total, 0, half) + lanes_of(total, half, half)
+        at_once = rows.of(0).store(rows.of(0).load(chunk.width) + total)
+        code.add(If(is_one_run, (at_once,), stores(rows, vectors, adds=True)))
 
     def _distinct_rows(self, wave: Span, turn: Expr) -> Span:
         first = self.code.let((wave.first + turn) * self.call.body.block_size, "base")

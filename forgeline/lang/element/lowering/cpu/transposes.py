@@ -8,12 +8,12 @@ or the rows are scattered anyway, each group is transposed alone, and the loads 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from forgeline.ir.expr import FALSE, Expr, cast, shuffle
-from forgeline.ir.stmt import If
+from forgeline.ir.expr import Expr, cast, shuffle
+from forgeline.ir.stmt import Block
 from forgeline.lang.element.lowering.code import Array, Code, joined, lanes_of
 from forgeline.lang.element.model import CHUNK_BYTES
 
@@ -80,23 +80,25 @@ def load_columns(code: Code, rows: Rows) -> list[Expr]:
     return _unzipped(code, [code.let(vector) for vector in vectors], rows.group)
 
 
-def store_columns(
-    code: Code, rows: Rows, columns: Sequence[Expr], *, adds: bool = False, streams: Expr = FALSE
-) -> None:
-    """Rows that are added to may be the same row. While `streams` holds, they are dense and aligned to 16 bytes."""
-    type_ = rows.of(0).type
-    vectors = _zipped(code, [code.let(cast(type_, each)) for each in columns], rows.group)
-    parts = [
-        (run, lanes_of(vector, position * length, length))
-        for number, vector in enumerate(vectors)
-        for position, (run, length) in enumerate(rows.runs(number))
-    ]
-    stores = tuple(run.store(run.load(part.type.lanes) + part if adds else part) for run, part in parts)
-    if streams is FALSE:
-        code.add(*stores)
-        return
-    step = CHUNK_BYTES // type_.bytes
-    pieces = [
-        run.at(at).store(lanes_of(part, at, step)) for run, part in parts for at in range(0, part.type.lanes, step)
-    ]
-    code.add(If(streams, tuple(replace(store, is_streaming=True) for store in pieces), stores))
+def zipped(code: Code, rows: Rows, columns: Sequence[Expr]) -> list[Expr]:
+    """The untransposed vectors, in the type that memory has."""
+    return _zipped(code, [code.let(cast(rows.of(0).type, each)) for each in columns], rows.group)
+
+
+def _parts(rows: Rows, vectors: Sequence[Expr], most_lanes: int) -> Iterator[tuple[Array, Expr]]:
+    for number, vector in enumerate(vectors):
+        for position, (run, length) in enumerate(rows.runs(number)):
+            for at in range(0, length, most_lanes):
+                yield run.at(at), lanes_of(vector, position * length + at, min(length, most_lanes))
+
+
+def stores(rows: Rows, vectors: Sequence[Expr], *, adds: bool = False) -> Block:
+    """Rows that are added to may be the same row."""
+    parts = _parts(rows, vectors, rows.lanes)
+    return tuple(run.store(run.load(part.type.lanes) + part if adds else part) for run, part in parts)
+
+
+def streaming_stores(rows: Rows, vectors: Sequence[Expr]) -> Block:
+    """For dense rows that are aligned to 16 bytes."""
+    parts = _parts(rows, vectors, CHUNK_BYTES // rows.of(0).type.bytes)
+    return tuple(replace(run.store(part), is_streaming=True) for run, part in parts)
