@@ -3,6 +3,11 @@
 /* A GPU is given this many iterations of conjugate gradients at a time, which it replays as one graph. */
 enum { ITERATIONS_A_BATCH = 4, BROKE_DOWN = 2 };
 
+/* A factor between two distant links of a chain gives the preconditioner only its diagonal blocks. With many such
+ * loops, that is right. With few, it pins the chain where nothing does, and leaving them out is far better. Which holds
+ * is hard to foresee, so a step that takes this many iterations is followed by one of the other kind. */
+enum { ITERATIONS_TO_SWITCH = 100 };
+
 #define LEAST_DAMPING 1e-16
 #define MOST_DAMPING 1e24
 
@@ -47,7 +52,8 @@ static int run_step(fl_rt_solver_t *solver, const fl_solver_options_t *options, 
                     double damping) {
     int32_t limit = options->max_linear_iterations;
     double tolerance = options->linear_tolerance;
-    void *const first[] = {&step, &repeats, &limit, &damping, &tolerance, &solver->state, &solver->partials};
+    void *const first[] = {&step,    &repeats,   &limit,         &solver->skips_loops,
+                           &damping, &tolerance, &solver->state, &solver->partials};
     void **next = (void **)memcpy(solver->argv, first, sizeof first) + COUNT_OF(first);
     for (variables_t *pool = solver->pools; pool < solver->pools + solver->shape->pool_count; pool++) {
         void *const own[] = {pool->values,  pool->trial,  &pool->work,   &pool->rows,
@@ -55,8 +61,8 @@ static int run_step(fl_rt_solver_t *solver, const fl_solver_options_t *options, 
         next = (void **)memcpy(next, own, sizeof own) + COUNT_OF(own);
     }
     for (operand_t *operand = solver->operands; operand < solver->operands + solver->shape->operand_count; operand++) {
-        if (operand->shape->pool >= 0)
-            *next++ = &operand->slices, *next++ = &operand->indices, *next++ = &operand->kept;
+        void *const own[] = {&operand->slices, &operand->indices, &operand->kept};
+        if (operand->shape->pool >= 0) next = (void **)memcpy(next, own, sizeof own) + COUNT_OF(own);
         if (operand->shape->kind != EACH_CONSTANT) *next++ = &operand->constants;
     }
     const int status = solver->step(solver->argv);
@@ -100,13 +106,14 @@ static int met_nan(const double *state) {
 }
 
 /* Why to stop after a step from the cost `before`, or -1. */
-static int32_t reason_to_stop(const fl_solver_options_t *options, const double *state, double before, int is_sound) {
+static int32_t reason_to_stop(const fl_solver_options_t *options, const double *state, double before,
+                              int is_conclusive) {
     const double change = before - state[STATE_COST], step = options->step_tolerance * options->step_tolerance;
     if (state[STATE_COST] <= options->target_cost) return FL_SOLVER_TARGET_COST;
     if (state[STATE_GRADIENT] <= options->gradient_tolerance * options->gradient_tolerance) {
         return FL_SOLVER_GRADIENT_TOLERANCE;
     }
-    if (!is_sound) return -1;
+    if (!is_conclusive) return -1;
     /* A long step may land at the same cost by chance, so the model must not expect much more either. */
     const double slack = options->cost_tolerance * before;
     if (change < slack && -change < slack && state[STATE_DECREASE] < 8 * slack) return FL_SOLVER_COST_TOLERANCE;
@@ -117,6 +124,7 @@ static int descend(fl_rt_solver_t *solver, const fl_solver_options_t *options, f
     const double *state = state_of(solver);
     double damping = options->initial_damping, growth = 2;
     fl_solver_progress_t now = {.cost = summary->initial_cost};
+    solver->skips_loops = 0;
     for (summary->reason = -1; summary->reason < 0 && now.iteration < options->max_iterations;) {
         now.damping = damping < LEAST_DAMPING ? LEAST_DAMPING : damping > MOST_DAMPING ? MOST_DAMPING : damping;
         const int status = try_step(solver, options, now.damping, now.linear_iterations);
@@ -124,7 +132,10 @@ static int descend(fl_rt_solver_t *solver, const fl_solver_options_t *options, f
         summary->iterations = ++now.iteration;
         summary->linear_iterations += now.linear_iterations = (int32_t)state[STATE_ITERATIONS];
         const int is_sound = state[STATE_DONE] != BROKE_DOWN || now.linear_iterations > 0;
-        summary->reason = met_nan(state) ? FL_SOLVER_NAN : reason_to_stop(options, state, now.cost, is_sound);
+        const int is_slow = now.linear_iterations >= ITERATIONS_TO_SWITCH;
+        const int is_conclusive = is_sound && !(is_slow && solver->skips_loops);
+        solver->skips_loops ^= is_slow;
+        summary->reason = met_nan(state) ? FL_SOLVER_NAN : reason_to_stop(options, state, now.cost, is_conclusive);
         now.trial_cost = state[STATE_COST];
         now.is_accepted = summary->reason != FL_SOLVER_NAN && now.trial_cost < now.cost;
         if (now.is_accepted) {

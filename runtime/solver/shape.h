@@ -69,6 +69,7 @@ struct fl_rt_solver_t {
     void **argv;
     column_t state, partials;
     uint64_t bytes; /* in all the columns */
+    int32_t skips_loops;
     int is_planned, is_solving;
 };
 

@@ -69,3 +69,17 @@ def test_its_definition_survives_a_file_and_lowers_to_sound_ir(target):
         ("Profile", False, False),
     ]
     verify(read.lower("survey"))
+
+
+def test_a_long_chain_with_a_few_loops_does_not_stall():
+    data = survey.random_data(2, 1500, 0, 0, 12)
+    data["tie_b"] = (data["tie_a"] + 40) % 1500
+    data["tie_length"] = np.zeros((12, 1))
+    data["tie_length_indices"] = np.arange(12)
+    data["step_move"] += survey.residuals(data)[0][0]
+    data["tie_length"] += survey.residuals(data)[2][0]
+    start = survey.moved_by(data, np.random.default_rng(0).normal(0, 0.02, 1500 * 3 + 19))
+    summary = survey.load(SURVEY(), start | {"Scale": data["Scale"]}, {"Pose2": [0], "Scale": [0]}).solve(
+        max_iterations=30
+    )
+    assert summary.converged and summary.linear_iterations < 1000

@@ -28,6 +28,7 @@ WARP = 32
 SQUARED_NORM = var("squared_norm", REAL)
 
 STEP, REPEATS, LIMIT = var("step"), var("repeats"), var("limit")
+SKIPS_LOOPS = var("skips_loops")  # 1 if the preconditioner leaves out the factors that close loops in a chain.
 DAMPING, TOLERANCE = var("damping", FLOAT64), var("tolerance", FLOAT64)
 STATE, PARTIALS = "state", "partials"
 
@@ -186,7 +187,8 @@ class Problem:
 
     @cached_property
     def signature(self) -> Signature:
-        scalars = [Argument(each.data, "scalar", each.type.name) for each in (STEP, REPEATS, LIMIT, DAMPING, TOLERANCE)]
+        settings = (STEP, REPEATS, LIMIT, SKIPS_LOOPS, DAMPING, TOLERANCE)
+        scalars = [Argument(each.data, "scalar", each.type.name) for each in settings]
         buffers = [Argument(name, role, type_, 1) for name, role, type_ in self._buffers()]
         return Signature((*scalars, *buffers), self.doc, solver=self.shape)
 

@@ -15,7 +15,7 @@ from forgeline.contract.solver_shape import Kind
 from forgeline.ir.expr import Expr
 from forgeline.lang.element.solving.linearization import Linearization, Rows, Vector, added, applied, scaled, transposed
 from forgeline.lang.element.solving.lowering.blocks import lower_triangle
-from forgeline.lang.element.solving.lowering.sweeps import ACTIVE, follows, kept_symbols
+from forgeline.lang.element.solving.lowering.sweeps import ACTIVE, follows, is_counted, kept_symbols
 from forgeline.lang.element.solving.model import Problem, Term, symbols
 from forgeline.lang.element.values import algebra
 from forgeline.lang.element.values.algebra import ZERO, dot, mul
@@ -66,19 +66,21 @@ class Shares:
             return [dot(weighted[row], columns[col]) for row, col in pool.entries] + applied(weighted, residual)
         if self.eliminated is not None:
             residual = added(residual, linear.change({self.eliminated: self._direction(self.eliminated)}))
-        left = self._left_after_elimination(columns)
-        sums = [dot(left[row], columns[col]) for row, col in pool.entries]
-        sums += applied(columns, scaled(residual, self._weight)) + list(map(dot, weighted, columns))
-        return sums + (self._link(place, left) if pool.is_chained else [])
+        left, link = self._left_after_elimination(columns), [ZERO] * pool.tangent**2 * pool.is_chained
+        if pool.is_chained and (other := self._partner(place)) is not None:
+            kind = self._term.operands[place].kind
+            if kind is not Kind.SECOND:
+                rows = left if kind is Kind.FIRST else [scaled(row, follows(other)) for row in left]
+                link = [dot(row, column) for row in rows for column in linear.columns[other]]
+            if kind is Kind.SHARED:
+                left = [scaled(row, is_counted(other)) for row in left]
+        block = [dot(left[row], columns[col]) for row, col in pool.entries]
+        return block + applied(columns, scaled(residual, self._weight)) + list(map(dot, weighted, columns)) + link
 
-    def _link(self, place: int, left: Rows) -> Vector:
-        """The block that joins this variable to the next. Only one pair of operands counts: with more, the blocks that
-        are kept need not make a positive definite matrix."""
+    def _partner(self, place: int) -> int | None:
+        """The operand that may be this one's neighbour in a chain. Only one pair counts: with more, the blocks that are
+        kept need not make a positive definite matrix."""
         operands, pool = self._term.operands, self._pools[place]
         alike = [at for at, other in self._pools.items() if other is pool and operands[at].kind is not Kind.UNIQUE]
         pair = sorted(alike, key=lambda at: operands[at].kind is Kind.SHARED)[:2]
-        if len(pair) < 2 or place not in pair or operands[place].kind is Kind.SECOND:
-            return [ZERO] * pool.tangent**2
-        [other] = set(pair) - {place}
-        rows = left if operands[place].kind is Kind.FIRST else [scaled(row, follows(other)) for row in left]
-        return [dot(row, column) for row in rows for column in self._linear.columns[other]]
+        return sum(pair) - place if len(pair) == 2 and place in pair else None

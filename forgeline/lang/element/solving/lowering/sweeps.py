@@ -22,7 +22,7 @@ from forgeline.ir.types import FLOAT32, FLOAT64, INT32, Type
 from forgeline.ir.visit import postorder, rewrite
 from forgeline.lang.element.order import as_lets
 from forgeline.lang.element.solving.lowering.code import Code, count_of, integer, span, warp_sum
-from forgeline.lang.element.solving.model import Problem, Term, padded, symbols
+from forgeline.lang.element.solving.model import SKIPS_LOOPS, Problem, Term, padded, symbols
 from forgeline.lang.element.values import algebra
 from forgeline.lang.element.values.algebra import REAL
 
@@ -36,6 +36,11 @@ _INDEXED = (Kind.SHARED, Kind.FIRST, Kind.SECOND, Kind.INDEXED)
 def follows(place: int) -> Expr:
     """1 where this operand is the variable after the lane's own, and otherwise 0."""
     return var(f"follows{place}", REAL)
+
+
+def is_counted(place: int) -> Expr:
+    """1, unless this operand is no neighbour of the lane's own variable and the preconditioner skips loops."""
+    return var(f"is_counted{place}", REAL)
 
 
 def kept_symbols(term: Term, place: int) -> list[Expr]:
@@ -111,6 +116,7 @@ class Sweep:
         one, zero = ir.const(1, self._real), ir.const(0, self._real)
         end = self._across(self._slices, INT32, self._record + _END * width)
         found[ACTIVE] = ir.select(ir.lt(turn, end), one, zero)
+        counts_loops = ir.cast(problem.type, ir.ONE - SKIPS_LOOPS)
         own = self._slices, self._record + _OWNER * width
         for at, operand in enumerate(term.operands):
             if operand.kind is Kind.SEQUENTIAL:
@@ -124,8 +130,10 @@ class Sweep:
                         (turn * len(indexed) + indexed.index(at)) * width,
                     )
                 indices = [integer(buffer, first + self._lane + k) for k in range(self._lanes)]
-                is_next = ir.eq(self._across(buffer, INT32, first), self._across(own[0], INT32, own[1]) + 1)
-                found[follows(at)] = ir.select(is_next, one, zero)
+                distance = self._across(buffer, INT32, first) - self._across(own[0], INT32, own[1])
+                is_near = ir.eq(distance, 1) | ir.eq(distance, -1)
+                found[follows(at)] = ir.select(ir.eq(distance, 1), one, zero)
+                found[is_counted(at)] = ir.select(is_near, one, ir.broadcast(counts_loops, self._lanes))
             pool = problem.pools[operand.pool] if operand.is_variable else None
             buffer = pool.buffer(source) if pool else term.buffer(at, "constants")
             values = self._gathered(buffer, ir.ZERO, operand.stride, operand.size, indices)
