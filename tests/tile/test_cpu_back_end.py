@@ -64,6 +64,19 @@ def test_tiles_that_need_too_much_memory_are_refused_at_the_loop():
         module_of(matmul, block_sizes=[8192, 8192, 32], **floats("a", "b", "out"))
 
 
+def test_a_long_row_needs_no_more_memory_than_it_has_itself():
+    x, out = numbers(1, 1 << 20), unset(1, 1 << 20)
+    softmax(x, out, config=tl.Config(block_sizes=[4096]))
+    np.testing.assert_allclose(out, np.exp(x) / np.exp(x).sum(), rtol=1e-4)
+
+    @tl.kernel
+    def shares(x: given("m 50000000"), out: result("m 50000000")):
+        for rows in tl.tile(x.shape[0]):
+            out[rows, :] = tl.softmax(x[rows, :])
+
+    assert not on_heap(module_of(shares))
+
+
 @pytest.mark.parametrize(("target", "totals"), list(zip(PROCESSORS, [12, 26, 24, 5], strict=True)))
 def test_a_product_fills_the_registers(target, totals):
     module = module_of(matmul, target, **floats("a", "b", "out"))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from forgeline.contract.target import Target
 from forgeline.ir.expr import constant_of
 from forgeline.lang.tile import program as p
+from forgeline.lang.tile.lowering.cpu.workspace import LONGEST_WHOLE_AXIS
 from forgeline.lang.tile.visit import values, walk
 
 _LONG_AXIS = 4096  # What a length that is given at run time is taken to be.
@@ -54,9 +55,12 @@ class _Chooser:
         height, width, depth = plan.product
         for dot in dots:
             self._choose(dot.axis, depth)
-        for *batch, rows, columns in (dot.result.shape for dot in dots):
-            self._choose(rows, height // min(len(dots), 2))  # Chained products also keep what lies between them.
+        for dot in dots:
+            *batch, rows, columns = dot.result.shape
             self._choose(columns, width)
+            longest = max(self._size(axis) or 1 for axis in (columns, dot.axis))
+            # Chained products also keep what lies between them.
+            self._choose(rows, max(min(height // min(len(dots), 2), LONGEST_WHOLE_AXIS // longest), 1))
             for axis in batch:
                 self._choose(axis, 1)
         for carry in (carry for loop in self._loops for carry in loop.carries):

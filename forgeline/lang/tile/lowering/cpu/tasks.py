@@ -26,7 +26,7 @@ _TASKS_OF_UNKNOWN_WORK = 1024
 
 def lower_parallel(loop: p.Loop, processor: Processor, signature: Signature) -> Block:
     name, grid, uses = loop.ranges[0].axis.name, Grid(loop), Uses(loop, signature)
-    workspace = Workspace(name, processor.lanes(FLOAT32), loop.site)
+    workspace = Workspace(loop, processor.lanes(FLOAT32))
     task, turn, share = (var(f"{name}.{part}") for part in ("task", "turn", "share"))
     body = grid.enter(task * share + turn) + lower_turn(loop, Tiles(processor, workspace, uses))
     turns = For(turn.data, ZERO, minimum(share, grid.turns - task * share), body)

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from forgeline.contract.errors import ForgelineError, Site
-from forgeline.ir.expr import ONE, ZERO, Expr, const, constant_of, load, select
+from forgeline.contract.errors import ForgelineError
+from forgeline.ir.expr import ONE, ZERO, Expr, clamp, const, constant_of, load, select
 from forgeline.ir.expr import eq as equal
 from forgeline.ir.stmt import Allocate, Block, Memory, Store
 from forgeline.ir.types import INT32, INT64, Type
@@ -17,6 +17,7 @@ from forgeline.lang.tile.lowering.cpu.vectors import offset_of
 from forgeline.lang.tile.lowering.host import element_count
 
 MOST_BYTES = 64 << 20
+LONGEST_WHOLE_AXIS = 1 << 20  # A `:` of a larger constant size is walked in pieces.
 LONG_ROW = 256  # In a row of this many elements, a vector may be read from any of them.
 _STACK_BYTES = 16 << 10
 _ALIASING_BYTES = 1024  # Rows that are a multiple of this apart compete for a few sets of the cache.
@@ -49,9 +50,10 @@ def _product(a: Expr, b: Expr) -> Expr:
 
 
 class Workspace:
-    def __init__(self, prefix: str, widest: int, site: Site | None) -> None:
+    def __init__(self, loop: p.Loop, widest: int) -> None:
         """`widest` is the number of lanes that rows are padded to."""
-        self._prefix, self._widest, self._site = prefix, widest, site
+        self._prefix, self._widest, self._site = loop.ranges[0].axis.name, widest, loop.site
+        self._longest = {span.axis: clamp(span.end - span.begin, 1, span.axis.size) for span in loop.ranges}
         self._numbers = itertools.count()
         self._allocations: list[Allocate] = []
         self._stack_bytes = self._bytes = 0
@@ -70,6 +72,8 @@ class Workspace:
     def tile(self, value: p.Value, inner: p.Axis | None = None, multiples: Sequence[int] = ()) -> Temporary:
         """Its last sizes are rounded up to `multiples`. By default the last axis that has a length is innermost."""
         shape, sizes = value.shape, [axis.size for axis in value.shape]
+        if any(constant_of(size) is None for size in sizes):  # Its rows may be very long, and there may be few.
+            sizes = [axis.size if axis.size is ONE else self._longest.get(axis, axis.size) for axis in shape]
         for at, multiple in enumerate(multiples, len(sizes) - len(multiples)):
             sizes[at] = rounded_up(sizes[at], multiple)
         longer = [at for at, size in enumerate(sizes) if size is not ONE]
