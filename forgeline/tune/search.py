@@ -124,8 +124,7 @@ def _costs(times: Sequence[float | None]) -> Floats:
         return np.ones(len(times))
     costs: Floats = np.log(logs - np.nanmin(logs) + _NEAR)
     costs[has_failed] = max(np.nanquantile(costs, 0.8), math.log(0.4 + _NEAR))
-    costs = (costs - costs.mean()) / max(costs.std(), 0.1) - _PESSIMISM
-    return costs
+    return (costs - float(costs.mean())) / max(float(costs.std()), 0.1) - _PESSIMISM
 
 
 def _places(knob: Knob) -> Floats:
