@@ -21,7 +21,7 @@ def flatten_accesses(module: Module) -> Module:
         return module
     layouts = {arg.name: argument_dims(arg.name, arg.dimensions) for arg in module.signature.arguments if arg.is_buffer}
     layouts |= {constant.name: constant.dims for constant in module.constants}
-    return dataclasses.replace(module, body=_flatten(module.body, layouts), is_flat=True)
+    return dataclasses.replace(module, body=flattened(module.body, layouts), is_flat=True)
 
 
 def _offset(dims: tuple[Dim, ...], coordinates: tuple[Expr, ...]) -> Expr:
@@ -35,7 +35,7 @@ def _offset(dims: tuple[Dim, ...], coordinates: tuple[Expr, ...]) -> Expr:
     return offset
 
 
-def _flatten(block: Block, layouts: dict[str, tuple[Dim, ...]]) -> Block:
+def flattened(block: Block, layouts: dict[str, tuple[Dim, ...]]) -> Block:
     memo: dict[Expr, Expr] = {}
 
     def change(expr: Expr) -> Expr:
@@ -49,7 +49,7 @@ def _flatten(block: Block, layouts: dict[str, tuple[Dim, ...]]) -> Block:
         stmt = map_stmt(
             stmt,
             lambda e: rewrite(e, change, lambda part: part.reads, memo),
-            functools.partial(_flatten, layouts=layouts),
+            functools.partial(flattened, layouts=layouts),
         )
         if isinstance(stmt, Allocate):
             layouts = layouts | {stmt.name: stmt.dims}

@@ -12,23 +12,29 @@ import dataclasses
 import itertools
 
 from forgeline.contract.errors import ForgelineError
-from forgeline.ir.expr import ACCESSES, Expr, Op, const, load, node, var
+from forgeline.ir.expr import ACCESSES, ZERO, Expr, Op, const, load, node, var
 from forgeline.ir.module import Module, Routine, result_buffer
 from forgeline.ir.stmt import Allocate, Atomic, Block, Let, Memory, Stmt, Store
 from forgeline.ir.types import INT64
 from forgeline.ir.visit import map_exprs, map_stmt, map_stmts, own_exprs, rewrite
+from forgeline.lower.flatten import flattened
 
 
 def inline_routines(module: Module) -> Module:
     if not module.routines:
         return module
     constants = {constant.name: constant for routine in module.routines for constant in routine.constants}
-    body = map_stmts(module.body, _Inliner(module.routines).statement)
-    return dataclasses.replace(module, body=body, constants=(*module.constants, *constants.values()), routines=())
+    inliner = _Inliner(module.routines, is_flat=module.is_flat)
+    body = map_stmts(module.body, inliner.statement)
+    kernels = tuple(dataclasses.replace(each, body=map_stmts(each.body, inliner.statement)) for each in module.kernels)
+    return dataclasses.replace(
+        module, body=body, kernels=kernels, constants=(*module.constants, *constants.values()), routines=()
+    )
 
 
 class _Inliner:
-    def __init__(self, routines: tuple[Routine, ...]) -> None:
+    def __init__(self, routines: tuple[Routine, ...], *, is_flat: bool) -> None:
+        self._is_flat = is_flat
         self._routines = {routine.name: routine for routine in routines}
         self._numbers = itertools.count(1)
 
@@ -55,13 +61,14 @@ class _Inliner:
     def _copy(self, routine: Routine, args: tuple[Expr, ...], stmts: list[Stmt], is_used_at_once: bool) -> list[Expr]:
         """Add its statements under names of their own, and return its results."""
         prefix = f"{routine.name.partition('$')[0]}.{next(self._numbers)}."
-        results = [load(prefix + result_buffer(at), type_) for at, type_ in enumerate(routine.results)]
-        passed = {each: load(f"{prefix}.{each.data}", each.type) for each in routine.parameters}
+        only = (ZERO,) if self._is_flat else ()
+        results = [load(prefix + result_buffer(at), type_, *only) for at, type_ in enumerate(routine.results)]
+        passed = {each: load(f"{prefix}.{each.data}", each.type, *only) for each in routine.parameters}
         stmts += [
             Allocate(each.data, each.type, const(1, INT64), (), Memory.STACK) for each in (*results, *passed.values())
         ]
-        stmts += [Store(each.data, (), const(0, each.type)) for each in results]
-        stmts += [Store(each.data, (), arg) for each, arg in zip(passed.values(), args, strict=True)]
+        stmts += [Store(each.data, only, const(0, each.type)) for each in results]
+        stmts += [Store(each.data, only, arg) for each, arg in zip(passed.values(), args, strict=True)]
         shared = {constant.name for constant in routine.constants}
 
         def own_expr(expr: Expr) -> Expr:
@@ -74,7 +81,11 @@ class _Inliner:
                 return dataclasses.replace(stmt, name=prefix + stmt.name)
             return dataclasses.replace(stmt, buffer=prefix + stmt.buffer) if isinstance(stmt, Store) else stmt
 
-        stmts += map_stmts(map_exprs(routine.body, lambda expr: rewrite(expr, own_expr)), own_stmt)
+        body = routine.body
+        if self._is_flat:
+            layouts = {constant.name: constant.dims for constant in routine.constants}
+            body = flattened(body, layouts | {result_buffer(at): () for at in range(len(results))})
+        stmts += map_stmts(map_exprs(body, lambda expr: rewrite(expr, own_expr)), own_stmt)
         if is_used_at_once:
             return results
         stmts += [Let(f"{each.data}.value", each) for each in results]  # A kernel's extents cannot be loaded.

@@ -40,7 +40,7 @@ def normalized_product():
     """It needs an rfactor, wrappers of a Func and of an input, and Vars with no names."""
     a, b = fl.ImageParam(fl.Float(32), 2), fl.ImageParam(fl.Float(32), 2)
     i, j, k, every = fl.Var(), fl.Var(), fl.RDom([(0, 256)]), fl.RDom([(0, 256), (0, 512)])
-    product, result = fl.Func(), fl.Func("it's \"quoted\"\n")
+    product, result = fl.Func(), fl.Func('it\'s "quoted"\n')
     product[i, j] += a[k, j] * b[k, i]
     result[i, j] = product[i, j] / fl.maximum(product[every.x, every.y])
     return fl.Pipeline(result.set_estimates([(0, 256), (0, 512)]))
@@ -59,7 +59,11 @@ def test_pasting_the_source_gives_the_same_code(target):
 def test_the_schedule_depends_on_no_hash_seed_and_no_earlier_work():
     code = "from tests.autoschedule.test_interface import *; print(apply(normalized_product()).schedule_source, end='')"
     child = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "7"}, capture_output=True, text=True, check=True
+        [sys.executable, "-c", code],
+        env=os.environ | {"PYTHONHASHSEED": "7"},
+        capture_output=True,
+        text=True,
+        check=True,
     )
     assert child.stdout == apply(normalized_product()).schedule_source
 

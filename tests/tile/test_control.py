@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import pytest
@@ -215,3 +216,42 @@ def test_tiles_and_scalars_can_be_printed(way, capfd):
 
     runner(kernel, way)(np.arange(3, dtype=np.int32))
     assert capfd.readouterr().out == "Tile(0:3) sum=3\n"
+
+
+SQUARES = [n * n for n in range(8)]
+
+
+@fl.stream
+def collatz(n: int) -> Iterator[int]:
+    while n != 1:
+        n = n // 2 if n % 2 == 0 else 3 * n + 1
+        yield n
+
+
+@fl.function
+def journey(n: int, divisor: int) -> tuple[int, int]:
+    steps, peak = 0, n
+    for value in collatz(n):
+        steps, peak = steps + 1, max(peak, value)
+    return steps // divisor, peak + SQUARES[n % 8]
+
+
+@fl.function
+def leaky(x: float, *, slope: float = 0.5) -> float:
+    return x if x > 0 else x * slope
+
+
+@ways
+def test_a_compiled_function_runs_on_each_element_that_exists(way):
+    @tl.kernel
+    def kernel(x: given("m n", "int32"), out: result("4 m n"), divisor: int):
+        for rows in tl.tile(x.shape[0]):
+            out[0, rows, :], out[1, rows, :] = journey(x[rows, :], x[rows, :1])
+            out[2, rows, :] = leaky(x[rows, :] - 9.0, slope=0.25)
+            out[3, rows, :] = journey(x[rows.begin, 0] * 0 + journey(divisor, 1)[0], divisor)[0]
+
+    function, x = with_blocks(kernel, way), np.arange(1, 56, dtype=np.int32).reshape(5, 11)
+    out = unset(4, 5, 11)
+    function(x, out, 3)
+    np.testing.assert_array_equal(out[:2], np.vectorize(journey.py_func)(x, x[:, :1]))
+    np.testing.assert_array_equal(out[2:], [np.where(x > 9, x - 9, (x - 9) / 4), np.full_like(x, 16 // 3)])

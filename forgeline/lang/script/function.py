@@ -190,6 +190,8 @@ class Function(Compiled):
         """On a pipeline's expressions, give an expression. On numbers and arrays, compile once and run."""
         if compiled := self._runner.find(args, keywords):
             return compiled(*args, **keywords)
+        if tiles := [each for each in (*args, *keywords.values()) if hasattr(type(each), "_fl_call")]:
+            return tiles[0]._fl_call(self, args, keywords)  # type: ignore[attr-defined]
         with blame(user_site()):
             if self.source.is_generator:
                 raise ForgelineError("a pipeline cannot call a stream; call a function that loops over it")
@@ -198,7 +200,7 @@ class Function(Compiled):
     def _params_of(self, args: Sequence[object], keywords: Keywords) -> Keywords | None:
         with blame(user_site()):
             arguments = parameters.matched(self.source, list(args), keywords)
-        if any(isinstance(value, ExprLike) for value in arguments.values()):
+        if any(isinstance(value, ExprLike) or hasattr(type(value), "_fl_call") for value in arguments.values()):
             return None
         params = {name: arguments.pop(name) for name in self.source.params}
         return params | implied_params(self._fl_entry, arguments)

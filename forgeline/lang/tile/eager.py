@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forgeline.contract.errors import ForgelineError, blame
-from forgeline.ir.expr import Op
+from forgeline.ir.expr import Expr, Op, var
 from forgeline.ir.stmt import Fault
 from forgeline.ir.types import BFLOAT16, INT32, Type
 from forgeline.lang.fragments import PowerOfTwoFragment
 from forgeline.lang.script import reading
+from forgeline.lang.script.annotations import leaves
 from forgeline.lang.script.source import Source
-from forgeline.lang.tile import arguments, dtypes, maths
+from forgeline.lang.script.values import mapped
+from forgeline.lang.tile import arguments, compiled_calls, dtypes, maths
 from forgeline.lang.tile.elementwise import PRIMITIVES, lifted
 from forgeline.lang.tile.engine import Engine
 from forgeline.lang.tile.errors import ShapeMismatch, TypeInferenceError, innermost_line
@@ -120,6 +122,23 @@ class Eager(Engine):
         function = getattr(np, function) if isinstance(function, str) else functools.partial(function, np)
         result = function(*(_fitted(each, dims) for each in operands))
         return TileValue(type_, dims, np.asarray(result, dtypes.working(type_).name))
+
+    def call(self, function: Any, arguments: Mapping[str, Any], tiles: Mapping[str, TileValue]) -> Any:
+        dims = _common(list(tiles.values()))
+        kinds = compiled_calls.result_exprs(function, arguments, {name: var(name, t.type) for name, t in tiles.items()})
+        columns = [_fitted(each, dims).ravel().tolist() for each in tiles.values()]
+        rows = [
+            leaves(function(**{**arguments, **dict(zip(tiles, row, strict=True))}))
+            for row in zip(*columns, strict=True)
+        ]
+        places = itertools.count()
+
+        def result(kind: Expr) -> TileValue:
+            place = next(places)
+            data = np.array([row[place] for row in rows], dtypes.working(kind.type).name)
+            return TileValue(kind.type, dims, data.reshape([dim.length for dim in dims]))
+
+        return mapped(result, kinds)
 
     def arranged(self, value: TileValue, order: Sequence[int | None]) -> Any:
         kept = [axis for axis in order if axis is not None]

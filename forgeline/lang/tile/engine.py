@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
@@ -85,6 +85,10 @@ class Engine(ABC):
     @abstractmethod
     def apply(self, name: str, operands: Sequence[TileValue], type_: Type) -> TileValue:
         """One of `elementwise.PRIMITIVES`, on operands that broadcast."""
+
+    @abstractmethod
+    def call(self, function: Any, arguments: Mapping[str, Any], tiles: Mapping[str, TileValue]) -> Any:
+        """An `@fl.function` on each element of those arguments that are `tiles`. It may give a tuple."""
 
     @abstractmethod
     def arranged(self, value: TileValue, order: Sequence[int | None]) -> Any:

@@ -13,7 +13,8 @@
 broadcasts: a value is a function of its axes' positions, and is the same all along an axis that it lacks. The order
 of a shape only says which way it lay in memory (the last axis innermost), unless an operation says otherwise.
 
-**Expressions** are scalar `ir.Expr`s that describe one element, and hold no loads or calls. Their variables are:
+**Expressions** are scalar `ir.Expr`s that describe one element, and hold no loads. A `Map` may call the program's
+`routines`, which are safe on any element. The variables are:
 
 - a `Value`'s name: its element at the current positions. A value of shape () is an ordinary scalar;
 - `axis.position`, from 0; and inside the loop over an axis, `axis.begin` and `axis.length`;
@@ -43,7 +44,7 @@ from forgeline.contract.errors import Site
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
 from forgeline.ir.expr import ONE, TRUE, ZERO, Expr, Op, var
-from forgeline.ir.module import argument_dims
+from forgeline.ir.module import Routine, argument_dims
 from forgeline.ir.stmt import Block, Dim, Fault, Message
 from forgeline.ir.types import Type
 
@@ -360,6 +361,7 @@ class Program:
     block_sizes: tuple[BlockSize, ...] = ()
     num_warps: int | None = None
     num_stages: int | None = None
+    routines: tuple[Routine, ...] = ()
     site: Site | None = None
 
     def lower(self, name: str, target: Target) -> Module:

@@ -182,6 +182,12 @@ class Operators:
     def __torch_function__(cls, called: Any, _: object, args: Sequence[Any] = (), keywords: Any = None) -> Any:
         return function(called.__name__.removeprefix("special_"))(*args, **(keywords or {}))
 
+    def _fl_call(self, called: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """An `@fl.function` that Python itself calls on a tile or a tensor comes here."""
+        if any(isinstance(each, Operators) and not isinstance(each, TileValue) for each in (*args, *keywords.values())):
+            return called.py_func(*args, **keywords)
+        return importlib.import_module("forgeline.lang.tile.compiled_calls").call_function(called, args, keywords)
+
     @property
     def dtype(self) -> public.Type:
         return public.Type.of(self.type)

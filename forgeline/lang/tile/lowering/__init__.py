@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import importlib
+from dataclasses import replace
 from typing import Any
 
 from forgeline.contract.target import Target
 from forgeline.ir.depth import deep_recursion
 from forgeline.ir.module import Module
+from forgeline.lang.tile.lowering.calls import with_scalar_calls
 from forgeline.lang.tile.program import Program
 from forgeline.lang.tile.visit import with_block_sizes
 
@@ -32,4 +34,6 @@ def lower(program: Program, name: str, target: Target) -> Module:
         module: Module = importlib.import_module(_back_end(target)).lower(
             with_block_sizes(program, sizes), name, target
         )
+    if program.routines:
+        return replace(module, body=with_scalar_calls(module.body), routines=program.routines)
     return module

@@ -126,8 +126,8 @@ class Builder:
         depth = self.visible_depth([expr, *(axis.length for axis in shape)])
         if expr.op is Op.VAR and expr.data in self.values and self.values[expr.data].shape == shape:
             return self.values[expr.data]
-        if self.values.keys().isdisjoint(expr.free):
-            depth = len(self.levels) - 1  # It costs less to make again than to keep.
+        if self.values.keys().isdisjoint(expr.free) or expr.has(Op.CALL):
+            depth = len(self.levels) - 1  # It costs less to make again than to keep, or else it may fail a check.
         elif (found := self.reused((expr, shape))) is not None:
             return found
         level = self.levels[max([depth, *(n for n, level in enumerate(self.levels) if level.kind != "serial")])]

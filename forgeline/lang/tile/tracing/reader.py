@@ -20,10 +20,13 @@ from forgeline.contract.errors import ForgelineError, blame, suggestion
 from forgeline.ir.expr import Expr
 from forgeline.ir.stmt import Fault
 from forgeline.ir.types import BOOL
+from forgeline.lang.script.compiled import Compiled
 from forgeline.lang.script.source import Source
+from forgeline.lang.tile.compiled_calls import call_function
 from forgeline.lang.tile.elementwise import converted, settled
 from forgeline.lang.tile.errors import innermost_line
 from forgeline.lang.tile.loops import Tiling
+from forgeline.lang.tile.tensors import TensorView
 from forgeline.lang.tile.tracing import flow, standard
 from forgeline.lang.tile.tracing.rewriting import Rewriter
 from forgeline.lang.tile.tracing.tracer import Tracer
@@ -82,6 +85,8 @@ class Reader:
             return functools.partial(self.callee(called.__func__), called.__self__)
         if type(called) is functools.partial:
             return functools.partial(self.callee(called.func), *called.args, **called.keywords)
+        if isinstance(called, Compiled):
+            return functools.partial(self._compiled_call, called)
         function = called if isinstance(called, Operators) else getattr(called, "py_func", called)
         if not isinstance(function, FunctionType) or not self._is_readable(function):
             return standard.replacement(called)
@@ -93,6 +98,13 @@ class Reader:
             return self.call(source, bound.arguments)
 
         return inlined
+
+    def _compiled_call(self, called: Any, /, *args: Any, **keywords: Any) -> Any:
+        """Tensors cannot be passed to compiled code, so a function that takes any is read as a helper."""
+        given = (*args, *keywords.values())
+        if any(isinstance(each, TensorView) for each in given) or not any(isinstance(e, TileValue) for e in given):
+            return self.callee(called.py_func)(*args, **keywords)
+        return call_function(called, args, keywords)
 
     def _is_readable(self, function: FunctionType) -> bool:
         """Any other helper is simply called, which does for all that has no run-time loop or branch."""

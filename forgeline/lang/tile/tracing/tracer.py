@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -13,7 +13,8 @@ from forgeline.ir.stmt import Fault, Message
 from forgeline.ir.types import BOOL, INT32, UINT32, Type
 from forgeline.ir.visit import substitute
 from forgeline.lang.script.code import folded
-from forgeline.lang.tile import dtypes, maths
+from forgeline.lang.script.values import mapped
+from forgeline.lang.tile import compiled_calls, dtypes, maths
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.elementwise import PRIMITIVES, converted, lifted
 from forgeline.lang.tile.engine import Engine
@@ -117,6 +118,18 @@ class Tracer(Engine):
             expr = _reduced(PRIMITIVES[name].traced(*args))
         is_operand = any(expr is each.data for each in aligned)
         return TileValue(type_, aligned[0].dims, expr if is_operand else self._held(expr, aligned[0].dims))
+
+    def call(self, function: Any, arguments: Mapping[str, Any], tiles: Mapping[str, TileValue]) -> Any:
+        aligned = dict(zip(tiles, self.axes.aligned(list(tiles.values())), strict=True))
+        dims, used = next(iter(aligned.values())).dims, self.builder.axes_in([each.data for each in aligned.values()])
+        exists = ir.all_of(ir.lt(axis.position, axis.length) for axis in used)
+
+        def result(expr: Expr) -> TileValue:
+            named = self._named(compiled_calls.only_where(exists, expr), [dim for dim in dims if dim.axis in used])
+            return TileValue(expr.type, dims, cast(dtypes.working(expr.type), named.element))
+
+        elements = {name: _cast(each.type, each.data) for name, each in aligned.items()}
+        return mapped(result, compiled_calls.result_exprs(function, arguments, elements))
 
     def arranged(self, value: TileValue, order: Sequence[int | None]) -> Any:
         return value.data

@@ -20,6 +20,7 @@ from forgeline.lang import tunables
 from forgeline.lang.script.source import Source
 from forgeline.lang.tile import arguments, dtypes, knobs, visit
 from forgeline.lang.tile import program as p
+from forgeline.lang.tile.compiled_calls import routines_in
 from forgeline.lang.tile.tracing.axes import expr_of, size_of
 from forgeline.lang.tile.tracing.reader import Reader
 from forgeline.lang.tile.tracing.tidying import tidied
@@ -94,6 +95,6 @@ def read(source: Source, signature: Signature, params: Mapping[str, object], tar
         body = tidied(tuple(tracer.builder.levels[0].operations))
         _describe_inputs(source, params, body, tracer.axes.labels)
         blocks = tuple(tracer.block_sizes[number] for number in sorted(tracer.block_sizes))
-        program = p.Program(signature, tuple(checks), body, blocks, site=source.site)
+        program = p.Program(signature, tuple(checks), body, blocks, routines=routines_in(body), site=source.site)
         ranks = [tracer.loop_ranks[number] for number in sorted(tracer.loop_ranks)]
         return knobs.configured(program, ranks, tracer.loop_numbers, target)
