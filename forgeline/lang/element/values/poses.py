@@ -48,10 +48,11 @@ class Pose(LieGroup, Generic[_R]):
 
     def retract(self, vec: Iterable[Real], epsilon: Real = default_epsilon) -> Self:
         step = self.from_tangent(vec, epsilon)
-        return type(self)(self.R.compose(step.R), self.t + step.t)  # type: ignore[arg-type]
+        return type(self)(self.R.compose(step.R), self.t + step.t)
 
     def local_coordinates(self, b: Self, epsilon: Real = default_epsilon) -> list[Scalar]:
-        return [*self.R.inverse().compose(b.R).to_tangent(epsilon), *(b.t - self.t)]
+        rotation: LieGroup = self.R
+        return [*rotation.local_coordinates(b.R, epsilon), *(b.t - self.t)]
 
     def _beside_identity(self, block: Matrix) -> Matrix:
         result = Matrix(block.rows + self.SPACE, block.cols + self.SPACE)
