@@ -69,6 +69,11 @@ def stem_of(label: str) -> str:
     return label.stem if isinstance(label, Automatic) else label
 
 
+def sort_key(label: str) -> tuple[str, int, str]:
+    """By name. Automatic labels go in the order of their making, even where their numbers gain a digit."""
+    return stem_of(label), len(label), label
+
+
 def owner_of(name: str) -> Any:
     return name.owner if isinstance(name, Name) else None
 

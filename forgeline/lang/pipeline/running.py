@@ -9,6 +9,7 @@ from forgeline.contract.target import Target
 from forgeline.lang.callable import Callable
 from forgeline.lang.definition import Definition
 from forgeline.lang.embedding import as_buffer, is_array, layout
+from forgeline.lang.names import sort_key
 from forgeline.lang.pipeline.freeze import freeze
 from forgeline.lang.pipeline.graph import Graph, PipelineState
 from forgeline.lang.pipeline.naming import identifier
@@ -43,7 +44,7 @@ def function_name(pipeline: PipelineState) -> str:
 def free_inputs(graph: Graph) -> list[ParameterState]:
     """What a caller must supply: buffers first, each kind by name."""
     free = [parameter for parameter in graph.inputs if not parameter.is_embedded and parameter is not USER_CONTEXT]
-    return sorted(free, key=lambda parameter: (not parameter.is_buffer, parameter.label))
+    return sorted(free, key=lambda parameter: (not parameter.is_buffer, sort_key(parameter.label)))
 
 
 def inferred_inputs(graph: Graph) -> tuple[list[ParameterState], list[ParameterState]]:
