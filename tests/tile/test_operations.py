@@ -1,12 +1,15 @@
 """Each operation of the language against NumPy. Many share one kernel, so that there are few to compile."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 
+from forgeline.codegen.artifacts import Artifacts
 from forgeline.lang import tile as tl
-from tests.support.tiles import WAYS, given, numbers, result, unset, with_blocks
+from forgeline.lower.passes import run_passes
+from tests.support.tiles import WAYS, define, given, numbers, result, unset, with_blocks
 
 erf = np.vectorize(math.erf)
 
@@ -223,3 +226,15 @@ def test_types_are_promoted_as_in_pytorch():
     kernel.compile_to_callable()
     expected = "float16 float16 float32 float32 uint8 float32 float32 int64 int32 int32 uint8 float16 int64 bool"
     assert all(types == expected.split() for types in seen) and len(seen) > 1
+
+
+@pytest.mark.parametrize("target", ["arm-64-linux", "x86-64-linux-cuda-cuda_capability_90"])
+def test_maximum_avoids_the_instructions_that_drop_a_nan(target):
+    @tl.kernel
+    def kernel(x: given("2 n"), out: result("n")):
+        for t in tl.tile(x.shape[1]):
+            out[t] = tl.maximum(x[0, t], x[1, t]).relu().clamp(max=6)
+
+    code = Artifacts(run_passes(define(kernel, target).lower("kernel")))
+    text = code.ptx if "cuda" in target else code.host.assembly()
+    assert not re.search(r"\bf(max|min)nm\s+v|\b(max|min)(\.ftz)?\.f32", text)

@@ -36,11 +36,13 @@ def _multiply(a: Expr, b: Expr) -> Expr:
 
 def _extremum(op: Op) -> Callable[[Expr, Expr], Expr]:
     def apply(a: Expr, b: Expr) -> Expr:
-        """The IR's gives its second operand if either is NaN."""
-        a, b = (b, a) if constant_of(b) is not None and not math.isnan(constant_of(b)) else (a, b)
-        if not a.type.is_float or (constant_of(a) is not None and not math.isnan(constant_of(a))):
+        """NaN if either is. The IR's own may drop a NaN, as it does on a GPU and on ARM."""
+        if not a.type.is_float:
             return ir.binary(op, a, b)
-        return select(intrinsic("is_nan", BOOL, a), a, ir.binary(op, a, b))
+        a, b = (b, a) if constant_of(a) is not None else (a, b)
+        beats = ir.lt(a, b) if op is Op.MAX else ir.lt(b, a)
+        is_number = not math.isnan(known) if (known := constant_of(b)) is not None else False
+        return select(beats if is_number else beats | intrinsic("is_nan", BOOL, b), b, a)
 
     return apply
 
