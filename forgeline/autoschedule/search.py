@@ -113,7 +113,7 @@ class Search:
                 outer, self._seen = self._seen, {}
                 for source in self._program.sources(unit.stages):
                     self._look_at(source)
-                known = _Known([self._descend(stage, is_alone=is_alone) for stage in unit.stages], self._seen)
+                known = _Known([self._best_for(stage, is_alone=is_alone) for stage in unit.stages], self._seen)
                 earlier.append(known)
                 self._seen = outer
             self._current[key] = known
@@ -127,7 +127,15 @@ class Search:
             return 1e12
         return sum(group.score for group in self._best(unit, is_alone=True))
 
-    def _descend(self, stage: Stage, *, is_alone: bool) -> Group:
+    def _best_for(self, stage: Stage, *, is_alone: bool) -> Group:
+        """A reduction may pay its way inside its host only once both the block and the tile suit it, and no single
+        change leads there. So if it was left out, the loops are shaped again with it kept in."""
+        best, hosted = self._descend(stage, is_alone=is_alone), self._program.hosted(stage.unit)
+        if is_alone or all(unit in best.members for unit in hosted) or self.is_hurried or self.effort > _HURRY_AFTER:
+            return best
+        return min(best, self._descend(stage, is_alone=False, must_host=True), key=lambda group: group.score)
+
+    def _descend(self, stage: Stage, *, is_alone: bool, must_host: bool = False) -> Group:
         machine, unit = self._machine, stage.unit
         pins: Mapping[str, Any] = machine.knobs.pins.get(unit.node.name, {})
         hosts = bool(self._program.hosted(unit))
@@ -140,7 +148,7 @@ class Search:
                 group = Group(Placed(self._program, stage, nest, None, stage.whole, 1), shape)
                 self._set(group, group.root, {})
                 group.credit -= self.tax * (nest.is_spread + group.root.code_size / _TAXED_SIZE)
-                tried[nest] = self._grown(group, is_alone=is_alone)
+                tried[nest] = self._grown(group, is_alone=is_alone, must_host=must_host)
             return tried[nest]
 
         starts, is_hurried = machine.plain_shapes(stage), self.is_hurried or self.effort > _HURRY_AFTER
@@ -175,13 +183,15 @@ class Search:
         group.placed[stage], group.homes[stage], group.costs[stage] = placed, homes, cost
         group.time = min(self._machine.time(group.root, group.total), _HOPELESS)
 
-    def _grown(self, group: Group, *, is_alone: bool) -> Group:
+    def _grown(self, group: Group, *, is_alone: bool, must_host: bool) -> Group:
         if group.root.stage.unit.node.is_on_host:
             return group
         starts = [group]
         for position, unit in enumerate(self._program.hosted(group.root.stage.unit)):
             options = [self._with_copies(option, unit) for option in self._options(starts[0], unit)]
-            options = sorted([*options, starts[0]], key=lambda option: option.score)
+            options = sorted(
+                options if must_host and options else [*options, starts[0]], key=lambda option: option.score
+            )
             # What suits a reduction depends on its own producers, so each way to order its loops is followed through.
             kinds = {
                 option.placed[unit.stages[-1]].nest.places[:1]: option
