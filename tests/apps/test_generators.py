@@ -13,7 +13,8 @@ from tests.apps import references
 ODD_SIZES = [(131, 77), (19, 9)]
 TINY_SIZES = [(2, 3), (1, 1)]
 PYRAMIDS = ("local_laplacian", "interpolate")  # The slowest to compile.
-NO_TINY_IMAGES = ("camera", "matmul_aligned")
+# These need a whole tile, and the product's is 32 columns wide with AVX-512.
+LARGER_SIZES = {"camera": ODD_SIZES, "matmul_aligned": [(131, 77), (35, 9)]}
 
 
 def like(original, alias, arguments=None):
@@ -66,7 +67,7 @@ def each(cases):
 @each(REFERENCES)
 def test_the_cpu_schedule_matches_numpy_at_odd_and_tiny_sizes(workload, reference):
     function = compile_generator(workload, "host")
-    for size in ODD_SIZES + TINY_SIZES * (workload.name not in NO_TINY_IMAGES):
+    for size in LARGER_SIZES.get(workload.name, ODD_SIZES + TINY_SIZES):
         assert_matches(function, workload, reference, size)
 
 

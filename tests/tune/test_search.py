@@ -29,7 +29,7 @@ def test_it_beats_random_search_on_the_same_budget():
 
     bowl = landscape.Landscape("bowl", [knob(name, range(10)) for name in "abcdef"], time_of, 1.0)
     ours, blind = (
-        statistics.mean(search.regrets(bowl, make(bowl.knobs, seed), seed, [40])[0] for seed in range(3))
+        statistics.mean(search.regrets(bowl, make(bowl.knobs, seed), seed, [40])[0] for seed in range(20))
         for make in (search.ours, search.Uniform)
     )
     assert ours - 1 < (blind - 1) / 2
