@@ -1,5 +1,6 @@
 """Generators: params, declarations, the registry, and the canonical definitions that they give."""
 
+import itertools
 import sys
 import threading
 
@@ -311,3 +312,10 @@ def test_a_definition_survives_being_written_and_read():
 def test_a_damaged_definition_is_refused(damage):
     with pytest.raises(fl.HalideError, match="damaged"):
         Definition.loads(damage(dumped()[0]))
+
+
+def test_unnamed_arguments_keep_their_order_when_their_numbers_gain_a_digit(monkeypatch):
+    monkeypatch.setattr("forgeline.lang.names._labels", itertools.count(10**9 - 1))
+    first, second, f = fl.Param(fl.Int(32)), fl.Param(fl.Float(32)), fl.Func()
+    f[fl.Var()] = first + second
+    assert [str(each.type) for each in f.infer_arguments()] == [str(fl.Int(32)), str(fl.Float(32))]

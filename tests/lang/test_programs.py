@@ -1,7 +1,5 @@
 """Small programs that each use one part of the language, and must give what they give under the Halide wheel."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -341,10 +339,3 @@ def introspection(hl):
 @pytest.mark.parametrize("source", PROGRAMS)
 def test_gives_what_halide_gives(source):
     assert_agrees_with_halide(source)
-
-
-def test_unnamed_arguments_keep_their_order_when_their_numbers_gain_a_digit(monkeypatch):
-    monkeypatch.setattr("forgeline.lang.names._labels", itertools.count(10**9 - 1))
-    first, second, f = fl.Param(fl.Int(32)), fl.Param(fl.Float(32)), fl.Func()
-    f[fl.Var()] = first + second
-    assert [str(each.type) for each in f.infer_arguments()] == [str(fl.Int(32)), str(fl.Float(32))]
