@@ -59,7 +59,7 @@ def cpu_features(arch: str, cpuinfo: Mapping[str, str]) -> frozenset[str]:
     """Return the target features of a processor, given its block of /proc/cpuinfo."""
     flags = set((cpuinfo.get("flags") or cpuinfo.get("Features", "")).split())
     features = {name for name, needed in _NEEDED_FLAGS.get(arch, {}).items() if flags.issuperset(needed.split())}
-    if cpuinfo.get("vendor_id") == "AuthenticAMD":
+    if arch == "x86" and cpuinfo.get("vendor_id") == "AuthenticAMD":  # An emulator may show its own host's.
         processor = {
             "23": "znver2" if "clwb" in flags else "znver1",
             "25": "znver4" if "avx512f" in flags else "znver3",
