@@ -188,5 +188,6 @@ def _time(call: Callable[[], object], wait: Callable[[], object], budget: float)
 
 def _summary(seconds: Sequence[float], outputs: Sequence[Buffer]) -> str:
     median = statistics.median(seconds)
-    rate = f", {outputs[0].number_of_elements() / median / 1e6:,.1f} million elements/s" if outputs else ""
+    millions = outputs[0].number_of_elements() / median / 1e6 if outputs else 0
+    rate = f", {millions:,.1f} million elements/s" if millions >= 1 else ""  # That of a sum would say nothing.
     return f"time: median {median * 1e3:.4g} ms, best {min(seconds) * 1e3:.4g} ms{rate}"
