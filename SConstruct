@@ -8,7 +8,7 @@ DEMO_PLATFORMS = ["host", "linux-aarch64", "host-cuda"]
 BENCHMARKS = ["benchmarks", "benchmarks.call_overhead", "benchmarks.thread_pool", "benchmarks.build"]
 BENCHMARKS += ["benchmarks.numba_kernels", "benchmarks.scripts", "benchmarks.cluster"]
 BENCHMARKS += ["benchmarks.elements.cpu", "benchmarks.elements.gpu", "benchmarks.solvers"]
-BENCHMARKS += ["benchmarks.tuning.search"]
+BENCHMARKS += ["benchmarks.cpu_tiles", "benchmarks.gpu_tiles", "benchmarks.autoscheduler", "benchmarks.tuning.search"]
 
 env = forgeline_rules.Environment()
 env.Packages(Glob("generators/*/SConscript"))
@@ -18,7 +18,7 @@ Help(
 This project's targets:
   scons demo                  build generators/ for three platforms, and filter a photograph
   scons check                 lint, check types and layers, and run the tests
-  scons bench                 compare generated code, compile time and build time with Halide's
+  scons bench                 compare generated code, compile time and build time with peers'
 """,
     append=True,
     local_only=True,

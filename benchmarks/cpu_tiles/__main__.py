@@ -55,7 +55,8 @@ def main() -> int:
     parser.add_argument("--target", default="host")
     options = parser.parse_intermixed_args()
     if not importlib.util.find_spec("torch"):
-        parser.error("the peer is not installed: pip install torch")
+        print("The tile kernels are not timed on the CPU: their peer is not installed (pip install torch).")
+        return 0
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(options.threads)))
     failures = _run(options)
     for failure in failures:

@@ -63,7 +63,7 @@ _INTRODUCTION = """# Halide's names
 
 Every public name of the `halide` 21 Python module, and every method of its main classes, with its status here.
 A name that is *not supported* exists, so a file that mentions it loads, and says so when it would take effect.
-[The pipeline language](pipelines.md#differences-from-halide) has the differences that belong to no one name.
+[The pipeline language](porting.md#differences) has the differences that belong to no one name.
 
 `python -m tests.support.halide_status` writes this page from the installed wheel, and a test checks that it is current.
 """
