@@ -15,9 +15,8 @@ def main() -> None:
     options = parser.parse_args()
     try:
         problem = bal.read(options.file) if options.file else bal.synthetic()
-        solver = bundle(
-            options.target, dtype=options.dtype
-        )  # The built extension has it as bundle_adjustment.bundle().
+        # The built extension has it as bundle_adjustment.bundle().
+        solver = bundle(options.target, dtype=options.dtype)
         problem.load_into(solver)
         summary = solver.solve(
             cost_tolerance=1e-5, progress=lambda now: print(f"{now.iteration:3}  cost {now.cost:.2f}")

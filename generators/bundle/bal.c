@@ -68,7 +68,9 @@ static int32_t whole_number(reader_t *reader, int32_t limit, const char *fault) 
 static const char *parse(problem_t *problem, const char *text, size_t size) {
     static const char NO_HEADER[] = "a BAL file starts with the numbers of cameras, points and observations";
     static const char STRAY[] = "an observation names a camera or a point that the file does not have";
-    reader_t reader = {text, text + size, NULL};
+    static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
+    const size_t mark = strlen(BYTE_ORDER_MARK);
+    reader_t reader = {text + (strncmp(text, BYTE_ORDER_MARK, mark) ? 0 : mark), text + size, NULL};
     int32_t counts[3];
     for (int k = 0; k < 3; k++) counts[k] = whole_number(&reader, INT32_MAX, NO_HEADER);
     if (reader.fault) return NO_HEADER;

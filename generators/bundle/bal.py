@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bz2
+import codecs
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +42,7 @@ def read(path: str | Path) -> Problem:
         data = bz2.decompress(data) if data.startswith(b"BZh") else data
     except (OSError, ValueError):
         raise ValueError(f"{path}: its bzip2 data is truncated or damaged") from None
-    words = data.split()
+    words = data.removeprefix(codecs.BOM_UTF8).split()
     if len(words) < 3 or not all(word.isdigit() for word in words[:3]):
         raise ValueError(f"{path}: a BAL file starts with the numbers of cameras, points and observations")
     cameras, points, observations = map(int, words[:3])

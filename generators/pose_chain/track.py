@@ -44,7 +44,7 @@ def synthetic(count: int = 2000, seed: int = 0) -> tuple[Log, Array]:
 
 def read(path: str) -> Log:
     rows = []
-    for number, line in enumerate(Path(path).read_text(errors="replace").splitlines(), 1):
+    for number, line in enumerate(Path(path).read_text("utf-8-sig", "replace").splitlines(), 1):
         try:
             rows += [[float(word) for word in line.split()]] if line.strip() else []
         except ValueError as error:

@@ -7,6 +7,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "expose.h"
 #include "forgeline_runtime.h"
@@ -47,6 +48,8 @@ static int make_galaxy(particle_t **particles) {
 }
 
 static int read_cloud(const char *path, particle_t **particles) {
+    static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
+    const size_t mark = strlen(BYTE_ORDER_MARK);
     FILE *file = fopen(path, "r");
     if (!file) stop(path, "cannot be opened");
     char text[1024], extra;
@@ -54,8 +57,9 @@ static int read_cloud(const char *path, particle_t **particles) {
     for (int line = 1; fgets(text, sizeof text, file); line++) {
         particle_t read = {{0}, {255, 255, 255}};
         float *p = read.position, *c = read.colour;
-        if (sscanf(text, " %c", &extra) != 1 || extra == '#') continue;
-        const int fields = sscanf(text, "%f %f %f %f %f %f %c", p, p + 1, p + 2, c, c + 1, c + 2, &extra);
+        const char *start = line == 1 && strncmp(text, BYTE_ORDER_MARK, mark) == 0 ? text + mark : text;
+        if (sscanf(start, " %c", &extra) != 1 || extra == '#') continue;
+        const int fields = sscanf(start, "%f %f %f %f %f %f %c", p, p + 1, p + 2, c, c + 1, c + 2, &extra);
         if ((fields != 3 && fields != 6) || !isfinite(p[0] + p[1] + p[2] + c[0] + c[1] + c[2])) {
             fprintf(stderr, "%s:%d: expected 3 or 6 finite numbers\n", path, line);
             exit(1);

@@ -60,7 +60,7 @@ def test_an_extension_has_the_kernel_its_block_size_and_the_layout(project):
 
 
 def test_the_example_draws_a_cloud_from_a_file(project):
-    project.write({"cloud.xyz": "# corners\n-1 -1 0 255 0 0\n\n1 1 0 0 0 255\n", "bad.xyz": "0 0 0\n1 2\n"})
+    project.write({"cloud.xyz": "\ufeff# corners\r\n-1 -1 0 255 0 0\n\n1 1 0 0 0 255\n", "bad.xyz": "0 0 0\n1 2\n"})
     program = project / "build/host/splat/draw_particles"
     assert project.run(program, "galaxy.ppm").out == "200000 particles, of total weight 200000\n"
     project.run(program, "cloud.ppm", "cloud.xyz")

@@ -1,6 +1,7 @@
 """The examples in generators/, built by the rules and run as their users would."""
 
 import bz2
+import codecs
 import re
 import shutil
 import subprocess
@@ -124,6 +125,15 @@ def test_both_readers_take_plain_text_and_bzip2_of_several_blocks_and_streams(ad
         assert adjust(tmp_path / name)[0] == pytest.approx(cost_of(bal.read(tmp_path / name)), abs=0.01)
 
 
+def test_both_readers_take_a_file_that_was_saved_on_windows(adjust, tmp_path):
+    (tmp_path / "plain").write_bytes(TINY)
+    expected, text = cost_of(bal.read(tmp_path / "plain")), codecs.BOM_UTF8 + TINY.replace(b"\n", b"\r\n")
+    for content in (text, bz2.compress(text)):
+        (tmp_path / "saved").write_bytes(content)
+        assert cost_of(bal.read(tmp_path / "saved")) == expected
+        assert adjust(tmp_path / "saved")[0] == pytest.approx(expected, abs=0.01)
+
+
 BAD_FILES = [
     *((TINY[:end], "truncated") for end in (6, 15, 40, -6)),
     *((bz2.compress(TINY)[:end], "truncated or damaged") for end in (4, 30, -12, -1)),
@@ -160,7 +170,7 @@ def test_a_long_chain_loses_its_drift_with_two_linear_iterations_a_step(target, 
     log, truth = track.synthetic(3000)
     rows = dict(zip(log.fixed_poses, log.fixes, strict=True))
     lines = (" ".join(map(str, [*move, *rows.get(pose, ())])) for pose, move in enumerate(log.moves, 1))
-    (tmp_path / "log").write_text("\n".join(lines))
+    (tmp_path / "log").write_text("\r\n".join(lines), "utf-8-sig")
     summary, poses = track.correct(track.read(tmp_path / "log"), track.pose_chain(target))
     assert summary.converged and summary.linear_iterations <= 2 * summary.iterations
     assert abs(poses - truth).max() < 3 * track.FIX_ERROR < abs(track.dead_reckoning(log.moves) - truth).max() / 10
