@@ -102,9 +102,12 @@ def _evaluated(entry: registry.Entry) -> tuple[Sequence[registry.DeclaredArgumen
     except Exception as error:
         print(f"{describe_exception(error)}\n{entry.name} is listed with its declared arguments", file=sys.stderr)
         return entry.arguments, {}
+    tunables = {knob.name: definition.params[knob.name] for knob in definition.space.knobs}
+    if definition.signature.solver:  # Its signature is that of one step, which only the runtime calls.
+        return entry.arguments, tunables
     arguments = definition.signature.arguments
     declared = [registry.DeclaredArgument(each.name, each.role, (each.type,), each.dimensions) for each in arguments]
-    return declared, {knob.name: definition.params[knob.name] for knob in definition.space.knobs}
+    return declared, tunables
 
 
 def _plain(value: object) -> object:

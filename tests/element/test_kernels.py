@@ -254,3 +254,19 @@ def test_any_graph_is_ordered_with_each_step_once_and_after_its_operands(seed):
     groups = [generator.choices(values, k=generator.randint(1, 4)) for _ in range(5)]
     steps = in_order(groups)
     assert most_alive(groups, steps) and len(set(steps)) == len(steps) and set(range(5)) <= set(steps)
+
+
+def test_one_output_may_be_returned_with_or_without_a_tuple():
+    @el.kernel
+    def bare(x: Annotated[el.V2, el.ReadSequential]) -> tuple[Annotated[el.V2, el.WriteSequential]]:
+        return 2 * x
+
+    @el.kernel
+    def wrapped(x: Annotated[el.V2, el.ReadSequential]) -> Annotated[el.V2, el.WriteSequential]:
+        return (bare(x) + 1,)
+
+    x, out = noise(2, 5), np.zeros((2, 5), np.float32)
+    bare(x, out, 5)
+    np.testing.assert_array_equal(out, 2 * x)
+    wrapped(x, out, 5)
+    np.testing.assert_array_equal(out, 2 * x + 1)

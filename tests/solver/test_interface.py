@@ -1,6 +1,8 @@
 """Stopping, progress and bad input, on a small curve fit."""
 
 import copy
+import subprocess
+import sys
 import warnings
 from dataclasses import dataclass
 from typing import Annotated
@@ -164,6 +166,33 @@ def test_a_bad_factor_is_refused_at_its_line(parameter, message, tmp_path):
     with registry.fresh_job(), pytest.raises(ForgelineError, match=message) as raised:
         exec(compile(path.read_text(), str(path), "exec"), {"el": el, "Annotated": Annotated, "__name__": "bad"})
     assert raised.value.site.file == str(path) and raised.value.site.line in (2, 3)
+
+
+def test_a_factor_calls_a_kernel_as_its_plain_function():
+    @el.kernel
+    def predict(
+        line: Annotated[el.V2, el.ReadUnique], x: Annotated[el.Scalar, el.ReadSequential]
+    ) -> Annotated[el.Scalar, el.WriteSequential]:
+        return line[0] * x + line[1]
+
+    @el.factor
+    def miss(line: Annotated[el.V2, el.TunableUnique], seen: Annotated[el.V2, el.ConstantSequential]):
+        return predict(line, x=seen[0]) - seen[1]
+
+    cost = np.zeros(1)
+    miss.cost_kernel()(el.pack([[2.0, 1]]), el.pack([[1.0, 0], [2, 1]]), cost, 2)
+    assert cost == (3**2 + 4**2) / 2
+
+
+def test_listing_a_solver_shows_its_variables_and_warns_of_old_names(tmp_path):
+    (tmp_path / "mean.py").write_text(
+        "from typing import Annotated\nfrom forgeline.lang import element as el\n@el.factor\n"
+        "def prior(x: Annotated[el.V2, el.Tunable]):\n    return x\nel.solver('mean', iter([prior]))\n"
+    )
+    command = [sys.executable, "-m", "forgeline", "list", tmp_path / "mean.py"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "mean.py:4: DeprecationWarning: Tunable is deprecated" in done.stderr
+    assert [line.split()[1] for line in done.stdout.splitlines()[1:]] == ["dtype", "V2"]
 
 
 def test_the_old_names_of_two_accessors_work_and_warn():

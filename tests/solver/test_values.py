@@ -121,8 +121,43 @@ def test_poses_compose_as_their_matrices_do(group):
     np.testing.assert_allclose(array(a.retract(a.local_coordinates(b)).to_homogenous_matrix()), second, atol=1e-12)
 
 
+def test_vectors_compare_entry_by_entry_but_are_equal_as_a_whole():
+    v, w = symbolic(el.V3), symbolic(el.V3, "w")
+    given = [(v, el.V3(-1, 2, 5)), (w, el.V3(-1, 2, 5))]
+    assert numbers(at(el.where((v > 0) & ~(v >= 5), v, 9), given)).tolist() == [9, 2, 9]
+    assert numbers(at(el.V3(v == w, v != w, v == abs(w)), given)).tolist() == [1, 0, 0]
+
+
+def test_numpy_arrays_stand_for_matrices():
+    values, turn = np.array([1.0, 2.0]), el.Rot2.from_angle(np.pi / 2)
+    found = [*(values * el.Scalar(3)), *(el.Scalar(1) - values), *(turn * values)]
+    assert numbers(found) == pytest.approx([3, 6, 0, -1, -2, 1])
+    assert numbers(np.array([[el.Scalar(1), 2], [3, 4]])).tolist() == [1, 3, 2, 4]
+
+
+def test_a_symmetric_matrix_is_mirrored_and_factored():
+    a = RANDOM.normal(size=(4, 4))
+    a = a @ a.T
+    lower, diagonal = map(array, el.Matrix(np.triu(a)).symmetric_copy(el.Matrix.Triangle.UPPER).LDL())
+    np.testing.assert_allclose(lower @ diagonal**0.5, np.linalg.cholesky(a), atol=1e-12)
+
+
+def test_quaternions_and_complex_numbers_have_their_arithmetic():
+    z, q = el.Complex(1, 2), el.Quaternion.from_storage([1, 2, 3, 4])
+    assert complex(*numbers((2 * z * z - z.inverse() / 4).to_storage())) == pytest.approx(-6.05 + 8.1j)
+    assert numbers((q * q.inverse() + -q).to_storage()) == pytest.approx([-1, -2, -3, -3])
+
+
+@pytest.mark.parametrize("x", [-0.7, -1e-12, 0, 1e-12, 0.3, 8])
+def test_the_functions_that_are_built_of_others_keep_their_digits(x):
+    names = ["log1p", "expm1", "exp2", "cbrt"]
+    found = [*(getattr(el, name)(x) for name in names), el.log(x + 2, 3)]
+    expected = [*(getattr(np, name)(x) for name in names), math.log(x + 2, 3)]
+    np.testing.assert_allclose(numbers(at(el.V5(found), [])), expected, rtol=1e-14)
+
+
 UNARY = ["sqrt", "exp", "log", "erf", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh"]
-UNARY += ["atanh", "abs", "floor", "log2", "rsqrt", "wrap_angle"]
+UNARY += ["atanh", "abs", "floor", "log2", "rsqrt", "wrap_angle", "log1p", "expm1", "exp2", "cbrt"]
 FUNCTIONS = {
     **{name: lambda p, v, name=name: getattr(el, name)(v.x * v.y) for name in UNARY},
     "two operands": lambda p, v: el.V4(el.atan2(v.x, -v.y), v.x**v.z, el.acosh(1 + v.y), v.x**-2.5 % v.z),
@@ -175,6 +210,8 @@ def test_losses_follow_their_formulas(s):
     ("misuse", "message"),
     [
         (lambda v: 1 if v.x > 0 else 2, "Use el.where"),
+        (lambda v: 1 if v > 0 else 2, "Use el.where"),
+        (lambda v: 1 if v == -v else 2, "Use el.where"),
         (lambda v: math.sqrt(v.x), "use el.sqrt"),
         (lambda v: v * v, "use dot or multiply_elementwise"),
         (lambda v: v + v[:2], "shapes differ: 3 and 2"),

@@ -23,7 +23,7 @@ from forgeline.lang.element.accessors import precision
 from forgeline.lang.element.examples import examples
 from forgeline.lang.element.model import LARGEST_BLOCK, SMALLEST_BLOCK, ElementBody
 from forgeline.lang.element.ports import Port, access_of, at_port, check_ports, declared_inputs, declared_outputs
-from forgeline.lang.element.values import Scalar, concretise
+from forgeline.lang.element.values import Scalar, concretise, is_symbolic
 from forgeline.lang.fragments import PowerOfTwoFragment
 from forgeline.lang.param_values import checked_value, param_kind
 from forgeline.lang.pipeline.naming import identifier
@@ -123,6 +123,8 @@ class Blueprint:
 class Kernel:
     """What `@kernel` makes: a generator, which can also be called on arrays."""
 
+    py_func: Callable[..., Any] | None = None
+
     def __init__(self, name: str, blueprint: Blueprint, module: str) -> None:
         entry = Entry(name, blueprint, module, blueprint.site)
         # A kernel that is made inside a function may be made many times, and no rule could name it.
@@ -141,8 +143,13 @@ class Kernel:
         definition = entry.define(compiler_target(target, "HL_JIT_TARGET"), params, dict.fromkeys(params, user_site()))
         return native.Callable(definition, identifier(entry.name.rpartition(".")[2]))
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> None:
-        """Compile once, and run. Params go by keyword; `dtype` and the device follow the arrays."""
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        """Compile once, and run. Params go by keyword; `dtype` and the device follow the arrays.
+
+        Given values and not arrays, as it is inside another kernel or a factor, it is its plain function.
+        """
+        if self.py_func and any(map(is_symbolic, (*args, *keywords.values()))):
+            return self.py_func(*args, **keywords)
         params = {name: keywords.pop(name) for name in (*OWN_PARAMS, *self._blueprint.defaults) if name in keywords}
         named = dict(zip(self._argument_names, args, strict=False)) | keywords
         arrays = [named.get(each.name) for each in self._blueprint.ports if each.accessor.dtype is None]
@@ -153,6 +160,7 @@ class Kernel:
         if key not in self._callables:
             self._callables[key] = self.compile_to_callable(target, params)
         self._callables[key](*args, **keywords)
+        return None
 
     @functools.cached_property
     def _argument_names(self) -> list[str]:
@@ -170,12 +178,12 @@ def users_params(source: Source) -> dict[str, object]:
 
 
 def _blueprint(source: Source, defaults: Mapping[str, object]) -> Blueprint:
-    inputs, (outputs, is_tuple) = declared_inputs(source), declared_outputs(source)
+    inputs, outputs = declared_inputs(source), declared_outputs(source)
 
     def function(*values: object, **params: object) -> Sequence[Any]:
         result = source.function(*values, **params)
-        if not is_tuple:
-            return [result]
+        if len(outputs) == 1:
+            return result if isinstance(result, tuple) and len(result) == 1 else [result]
         if not isinstance(result, tuple | list) or len(result) != len(outputs):
             found = f"{len(result)} values" if isinstance(result, tuple | list) else f"a {type(result).__name__}"
             fail(f"{source.name} declares {len(outputs)} outputs, but returns {found}", outputs[0].site)
@@ -212,7 +220,7 @@ def kernel(
         blueprint = _blueprint(Source(python, surroundings), defaults)
         made = Kernel(name or registry.default_name(python), blueprint, python.__module__)
         functools.update_wrapper(made, python)
-        vars(made)["py_func"] = python
+        made.py_func = python
         return made
 
     return make if python is None else make(python)

@@ -73,15 +73,14 @@ def declared_inputs(source: Source, example: str = "ReadSequential") -> list[Por
     return inputs
 
 
-def declared_outputs(source: Source) -> tuple[list[Port], bool]:
-    """And whether the function returns them in a tuple."""
+def declared_outputs(source: Source) -> list[Port]:
     with at_port("the result", source.annotation_sites("return")[0]):
         annotation = source.annotation("return")
     is_tuple = typing.get_origin(annotation) is tuple or isinstance(annotation, tuple)
     members = (typing.get_args(annotation) or annotation) if is_tuple else None
     members = members if isinstance(members, tuple) and members else (annotation,)
     sites = source.annotation_sites("return", len(members))
-    return [port(f"out{at}", each, sites[at], "WriteSequential") for at, each in enumerate(members)], is_tuple
+    return [port(f"out{at}", each, sites[at], "WriteSequential") for at, each in enumerate(members)]
 
 
 def check_ports(inputs: Sequence[Port], outputs: Sequence[Port]) -> None:

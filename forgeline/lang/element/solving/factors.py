@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from types import FunctionType
 from typing import Any, ClassVar, overload
 
@@ -22,7 +23,7 @@ from forgeline.lang.element.values.algebra import EPSILON
 from forgeline.lang.element.values.groups import LieGroup
 from forgeline.lang.element.values.scalars import expr_of
 from forgeline.lang.script.source import Source
-from forgeline.lang.sites import fail, warn, wrong_type
+from forgeline.lang.sites import fail, wrong_type
 
 
 class Role(accessors.Accessor):
@@ -112,7 +113,9 @@ def _check_argument(port: Port) -> None:
         if port.kind.element and not role.is_pair:
             fail(f"{port.kind.name} needs TunablePair, not {role}")
     if role.successor:
-        warn(f"{type(role).__name__} is deprecated; use {role.successor}", DeprecationWarning, port.site)
+        message, (file, line) = f"{role} is deprecated; use {role.successor}", port.site or ("<unknown>", 0)
+        # Python hides this category outside the main program, which the files of a build never are.
+        warnings.warn_explicit(message, DeprecationWarning, file, line, module="__main__")
 
 
 def _flattened(result: object) -> list[Scalar]:
@@ -209,9 +212,9 @@ def factor(python: Callable[..., Any] | None = None, /, *, name: str = "", loss:
 
 
 def as_factors(given: object) -> Sequence[Factor]:
-    factors = [given] if isinstance(given, Factor) else given
-    if not isinstance(factors, list | tuple):
+    if not isinstance(given, Factor | Iterable) or isinstance(given, str | Set):  # A set has no order to build in.
         wrong_type("the factors of a solver", "a list", given)
+    factors = [given] if isinstance(given, Factor) else list(given)
     for each in factors:
         if not isinstance(each, Factor):
             wrong_type("each of a solver's factors", "a function marked with @el.factor", each)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from forgeline.contract.errors import blame, suggestion
@@ -136,7 +136,7 @@ class Solver:
 
 def solver(
     name: str,
-    factors: Sequence[Factor],
+    factors: Iterable[Factor],
     *,
     dtype: object = "float32",
     eliminate: Sequence[object] | None = None,

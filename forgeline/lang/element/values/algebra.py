@@ -174,11 +174,14 @@ def choose(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
     return ir.node(Op.SELECT, REAL, (condition, if_true, if_false))
 
 
+def is_flag(value: Expr) -> bool:
+    """Whether it is `choose(condition, ONE, ZERO)`."""
+    return value.op is Op.SELECT and value.args[1:] == (ONE, ZERO)
+
+
 def truth(value: Expr) -> Expr:
-    """Whether a real is other than zero. It undoes `choose(condition, ONE, ZERO)`."""
-    if value.op is Op.SELECT and value.args[1:] == (ONE, ZERO):
-        return value.args[0]
-    return compare(Op.NE, value, ZERO)
+    """Whether a real is other than zero."""
+    return value.args[0] if is_flag(value) else compare(Op.NE, value, ZERO)
 
 
 def _rebuilt(expr: Expr, args: list[Expr]) -> Expr:

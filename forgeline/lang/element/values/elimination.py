@@ -52,6 +52,20 @@ def determinant(rows: Rows) -> Scalar:
     return result
 
 
+def ldl(rows: Rows) -> tuple[Rows, list[Scalar]]:
+    """Without pivoting, from the lower triangle."""
+    lower: Rows = []
+    diagonal: list[Scalar] = []
+    for k, row in enumerate(rows):
+        scaled: list[Scalar] = []  # This row of L D.
+        for j in range(k):
+            scaled.append(row[j] - sum((a * b for a, b in zip(scaled, lower[j], strict=False)), Scalar()))
+        own = [entry / pivot for entry, pivot in zip(scaled, diagonal, strict=True)]
+        diagonal.append(row[k] - sum((a * b for a, b in zip(scaled, own, strict=True)), Scalar()))
+        lower.append([*own, Scalar(1), *[Scalar()] * (len(rows) - k - 1)])
+    return lower, diagonal
+
+
 def solve(rows: Rows, right: Rows) -> Rows:
     size, columns = len(rows), range(len(right[0]))
     if size <= _BY_COFACTORS:

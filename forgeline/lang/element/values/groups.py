@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 from forgeline.lang.element.values.matrices import Matrix
-from forgeline.lang.element.values.scalars import Real, Scalar
+from forgeline.lang.element.values.scalars import Real, Scalar, is_array
 from forgeline.lang.element.values.scalars import epsilon as default_epsilon
 from forgeline.lang.sites import fail, wrong_type
 
@@ -80,7 +80,13 @@ class LieGroup:
     def interpolate(self, b: Self, alpha: Real, epsilon: Real = default_epsilon) -> Self:
         return self.retract([alpha * x for x in self.local_coordinates(b, epsilon)], epsilon)
 
+    def jacobian(self, X: object) -> Matrix:
+        from forgeline.lang.element.values.manifolds import jacobian
+
+        return jacobian(self, X)
+
     def __mul__(self, right: Any) -> Any:
+        right = Matrix(right) if is_array(right) else right
         if isinstance(right, Matrix) and right.shape == (self.SPACE, 1):
             return self._apply(right)
         if isinstance(right, LieGroup) and (right.STORAGE, right.SPACE) == (self.STORAGE, self.SPACE):

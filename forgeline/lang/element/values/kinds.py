@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from forgeline.lang.element.values.groups import LieGroup
 from forgeline.lang.element.values.matrices import Matrix
-from forgeline.lang.element.values.scalars import Scalar, is_scalar
+from forgeline.lang.element.values.scalars import Scalar, is_array, is_scalar
 from forgeline.lang.sites import fail
 
 _T = TypeVar("_T")
@@ -62,6 +62,7 @@ class ValueType(NamedTuple):
     def to_storage(self, value: Any) -> list[Scalar]:
         if self.fields:
             return [x for kind, part in self._parts(value) for x in kind.to_storage(part)]
+        value = Matrix(value) if is_array(value) else value
         if isinstance(value, list | tuple) and all(map(is_scalar, value)):
             scalars = [Scalar(x) for x in value]
         elif is_scalar(value):
@@ -121,9 +122,20 @@ def value_type(annotation: Any, _within: tuple[type, ...] = ()) -> ValueType:
     )
 
 
+def is_symbolic(value: object) -> bool:
+    """Whether it is, or holds, one of the values that kernels compute with."""
+    if isinstance(value, list | tuple | Pair):
+        return any(map(is_symbolic, value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return any(is_symbolic(getattr(value, field.name, None)) for field in dataclasses.fields(value))
+    return isinstance(value, Scalar | Matrix | LieGroup)
+
+
 def type_of_value(value: Any) -> ValueType:
     if is_scalar(value):
         return value_type(Scalar)
+    if is_array(value):
+        return type_of_value(Matrix(value))
     if isinstance(value, Pair):
         return _record(Pair, ((name, type_of_value(value.first)) for name in ("first", "second")))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

@@ -39,17 +39,48 @@ def _intrinsic(name: str) -> _EntryWise:
     return _entry_wise(lambda x: Scalar(algebra.function(name, x.expr)))
 
 
-sqrt, exp, log, erf, floor, ceil = map(_intrinsic, ("sqrt", "exp", "log", "erf", "floor", "ceil"))
+sqrt, exp, _ln, erf, floor, ceil = map(_intrinsic, ("sqrt", "exp", "log", "erf", "floor", "ceil"))
 sin, cos, tan, asin, acos, atan = map(_intrinsic, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, tanh, asinh, acosh, atanh = map(_intrinsic, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
 absolute, rounded, trunc = map(_intrinsic, ("abs", "round", "trunc"))
-log2, log10 = _entry_wise(lambda x: log(x) * (1 / math.log(2))), _entry_wise(lambda x: log(x) * (1 / math.log(10)))
-rsqrt = _entry_wise(lambda x: 1 / sqrt(x))
+log2, log10 = _entry_wise(lambda x: log(x, 2)), _entry_wise(lambda x: log(x, 10))
+rsqrt, exp2 = _entry_wise(lambda x: 1 / sqrt(x)), _entry_wise(lambda x: 2**x)
 
 
-def where(condition: Real, if_true: Any, if_false: Any) -> Any:
+@overload
+def log(x: Real, base: Real = math.e, /) -> Scalar: ...
+@overload
+def log(x: _M, base: Real = math.e, /) -> _M: ...
+def log(x: Any, base: Real = math.e, /) -> Any:
+    return _ln(x) * (1 / _ln(base))
+
+
+@_entry_wise
+def log1p(x: Scalar) -> Scalar:
+    """log(1 + x), accurate near zero."""
+    return Scalar(where(abs(x) < 0.5, 2 * atanh(x / (2 + x)), log(1 + x)))
+
+
+@_entry_wise
+def expm1(x: Scalar) -> Scalar:
+    """exp(x) - 1, accurate near zero."""
+    half = tanh(x / 2)
+    return Scalar(where(abs(x) < 0.5, 2 * half / (1 - half), exp(x) - 1))
+
+
+@_entry_wise
+def cbrt(x: Scalar) -> Scalar:
+    return sign_no_zero(x) * abs(x) ** (1 / 3)
+
+
+def where(condition: Real | Matrix, if_true: Any, if_false: Any) -> Any:
     """One of two values of the same type; a number stands for a value filled with it. Both are computed, but a NaN in
-    the one that is not chosen reaches neither the result nor its derivatives."""
+    the one that is not chosen reaches neither the result nor its derivatives. A matrix of conditions chooses entry by
+    entry."""
+    if isinstance(condition, Matrix) and len(condition) > 1:
+        shaped = next((side for side in (if_true, if_false) if isinstance(side, Matrix)), condition)
+        entries = (shaped.alike(each).to_storage() for each in (condition, if_true, if_false))
+        return shaped.from_storage(map(where, *entries))
     chosen = algebra.truth(expr_of(condition, "the condition of where"))
     model = if_false if is_scalar(if_true) else if_true
     kind = type_of_value(model)
@@ -70,7 +101,7 @@ def piecewise(*cases: tuple[Any, Real]) -> Any:
 def _extreme(op: Op, values: tuple[Any, ...]) -> Any:
     if len(values) == 1 and not is_scalar(values[0]):
         values = tuple(values[0])
-    if matrix := next((value for value in values if isinstance(value, Matrix)), None):
+    if (matrix := next((value for value in values if isinstance(value, Matrix)), None)) is not None:
         columns = zip(*(matrix.alike(value).to_storage() for value in values), strict=True)
         return matrix.from_storage([_extreme(op, column) for column in columns])
     if not values:
@@ -88,6 +119,10 @@ def maximum(*values: Any) -> Any:
 
 def clamp(x: Any, min_value: Any, max_value: Any) -> Any:
     return minimum(maximum(x, min_value), max_value)
+
+
+def mod(x: Real, y: Real) -> Scalar:
+    return Scalar(x) % y
 
 
 def power(base: Real, exponent: Real) -> Scalar:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -48,6 +49,10 @@ class Matrix:
     __array_ufunc__ = None
     _entries: list[Scalar]
 
+    class Triangle(enum.Enum):
+        LOWER = "lower"
+        UPPER = "upper"
+
     def __new__(cls, *args: Any) -> Self:
         made: Any
         if not args:
@@ -56,7 +61,7 @@ class Matrix:
             rows = _rows_in(args if len(args) > 1 or is_scalar(args[0]) else args[0])
             given = _of_rows(rows) if rows else None
             if given is None or len(given) != cls.storage_dim() or not (given.shape == cls.SHAPE or given.is_vector()):
-                fail(f"{cls.__name__} takes {cls.storage_dim()} entries, not {given._size() if given else 0}")
+                fail(f"{cls.__name__} takes {cls.storage_dim()} entries, not {0 if given is None else given._size()}")
             made = cls.from_flat_list(given.to_flat_list())
         elif len(args) == 1:
             made = _of_rows(_rows_in(args[0]))
@@ -290,6 +295,45 @@ class Matrix:
     def multiply_elementwise(self, rhs: Matrix) -> Self:
         return self._paired(rhs, operator.mul)
 
+    def __lt__(self, right: Any) -> Self:
+        return self._paired(right, operator.lt)
+
+    def __le__(self, right: Any) -> Self:
+        return self._paired(right, operator.le)
+
+    def __gt__(self, right: Any) -> Self:
+        return self._paired(right, operator.gt)
+
+    def __ge__(self, right: Any) -> Self:
+        return self._paired(right, operator.ge)
+
+    def __and__(self, right: Any) -> Self:
+        return self._paired(right, operator.and_)
+
+    def __or__(self, right: Any) -> Self:
+        return self._paired(right, operator.or_)
+
+    __rand__, __ror__ = __and__, __or__
+
+    def __invert__(self) -> Self:
+        return self.applyfunc(operator.invert)
+
+    def __eq__(self, right: object) -> Any:
+        """One Scalar for the whole: whether every entry is equal."""
+        if not isinstance(right, Matrix) or right.shape != self.shape:
+            return NotImplemented
+        return functools.reduce(operator.and_, map(operator.eq, self._entries, right._entries))
+
+    def __ne__(self, right: object) -> Any:
+        equal = self.__eq__(right)
+        return equal if equal is NotImplemented else ~equal
+
+    __hash__ = object.__hash__  # For annotations, and the defaults of dataclasses.
+
+    def __bool__(self) -> bool:
+        """True, as any sequence with entries is; but Python cannot branch on the result of a comparison."""
+        return all(entry for entry in self._entries if algebra.is_flag(entry.expr))
+
     def __mul__(self, right: Any) -> Any:
         """By a scalar, or the matrix product."""
         return self._paired(right, operator.mul) if is_scalar(right) else self @ right
@@ -345,6 +389,17 @@ class Matrix:
 
         return jacobian(self, X)
 
+    def diff(self, x: Scalar) -> Self:
+        return self.applyfunc(lambda entry: entry.diff(x))
+
+    def storage_D_tangent(self, epsilon: Real = 0) -> Matrix:
+        return Matrix.eye(len(self))
+
+    tangent_D_storage = storage_D_tangent
+
+    def are_parallel(self, b: Matrix, tolerance: Real) -> Scalar:
+        return self.cross(b).squared_norm() < tolerance * tolerance
+
     def _square(self, wanted: str) -> list[list[Scalar]]:
         if self.rows != self.cols:
             fail(f"{wanted} needs a square matrix, not a {self.rows}×{self.cols} one")
@@ -363,6 +418,16 @@ class Matrix:
         if b.rows != self.rows:
             fail(f"cannot solve {self.rows} equations with {b.rows} right-hand rows")
         return _of_rows(elimination.solve(self._square("inv or solve"), b.to_list()))
+
+    def LDL(self) -> tuple[Matrix, Matrix]:
+        """L with a diagonal of ones, and a diagonal D, for which L D Lᵀ is this symmetric matrix."""
+        lower, diagonal = elimination.ldl(self._square("LDL"))
+        return _of_rows(lower), Matrix.diag(diagonal)
+
+    def symmetric_copy(self, upper_or_lower: Matrix.Triangle) -> Self:
+        """With that triangle mirrored into the other."""
+        rows = (self if Matrix.Triangle(upper_or_lower) is Matrix.Triangle.LOWER else self.T)._square("symmetric_copy")
+        return self.from_storage(rows[max(a, b)][min(a, b)] for a in range(self.rows) for b in range(self.rows))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._entries if self.cols == 1 else self.to_list()})"

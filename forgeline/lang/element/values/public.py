@@ -1,6 +1,7 @@
 """The names of values and maths that `forgeline.lang.element` exports."""
 
 from forgeline.lang.element.values import maths
+from forgeline.lang.element.values.hypercomplex import Complex, Quaternion
 from forgeline.lang.element.values.kinds import Pair
 from forgeline.lang.element.values.manifolds import jacobian
 from forgeline.lang.element.values.maths import (
@@ -14,6 +15,7 @@ from forgeline.lang.element.values.maths import (
     atan,
     atan2,
     atanh,
+    cbrt,
     ceil,
     clamp,
     copysign_no_zero,
@@ -21,9 +23,12 @@ from forgeline.lang.element.values.maths import (
     cosh,
     erf,
     exp,
+    exp2,
+    expm1,
     floor,
     hypot,
     log,
+    log1p,
     log2,
     log10,
     maximum,
@@ -43,14 +48,16 @@ from forgeline.lang.element.values.maths import (
 )
 from forgeline.lang.element.values.matrices import V1, V2, V3, V4, V5, V6, V7, V8, V9, Matrix, Vector, matrix_type
 from forgeline.lang.element.values.poses import Pose2, Pose3
-from forgeline.lang.element.values.rotations import Complex, Quaternion, Rot2, Rot3
+from forgeline.lang.element.values.rotations import Rot2, Rot3
 from forgeline.lang.element.values.scalars import Scalar, epsilon
 
 abs = Abs = maths.absolute
 min = Min = minimum
 max = Max = maximum
 Symbol = Scalar  # What Caspar's users annotate a scalar with.
-pow, round, Piecewise = maths.power, maths.rounded, maths.piecewise
+pow = Pow = maths.power
+round, ceiling, Mod, Piecewise = maths.rounded, ceil, maths.mod, maths.piecewise
+M = Matrix
 M22, M33, M44, M66 = (matrix_type(size, size) for size in (2, 3, 4, 6))
 M23, M32, M34 = matrix_type(2, 3), matrix_type(3, 2), matrix_type(3, 4)
 
@@ -73,13 +80,16 @@ __all__ = [
     "V9",
     "Abs",
     "Complex",
+    "M",
     "Matrix",
     "Max",
     "Min",
+    "Mod",
     "Pair",
     "Piecewise",
     "Pose2",
     "Pose3",
+    "Pow",
     "Quaternion",
     "Rot2",
     "Rot3",
@@ -97,7 +107,9 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "cbrt",
     "ceil",
+    "ceiling",
     "clamp",
     "copysign_no_zero",
     "cos",
@@ -105,10 +117,13 @@ __all__ = [
     "epsilon",
     "erf",
     "exp",
+    "exp2",
+    "expm1",
     "floor",
     "hypot",
     "jacobian",
     "log",
+    "log1p",
     "log2",
     "log10",
     "max",

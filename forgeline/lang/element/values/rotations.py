@@ -7,49 +7,11 @@ from typing import Self
 
 from forgeline.lang.element.values import maths
 from forgeline.lang.element.values.groups import LieGroup, counted
+from forgeline.lang.element.values.hypercomplex import Complex, Quaternion
 from forgeline.lang.element.values.matrices import V2, V3, V4, Matrix
 from forgeline.lang.element.values.scalars import Real, Scalar
 from forgeline.lang.element.values.scalars import epsilon as default_epsilon
 from forgeline.lang.sites import wrong_type
-
-
-class Complex:
-    def __init__(self, real: Real, imag: Real) -> None:
-        self.real, self.imag = Scalar(real), Scalar(imag)
-
-    def to_storage(self) -> list[Scalar]:
-        return [self.real, self.imag]
-
-    def conj(self) -> Complex:
-        return Complex(self.real, -self.imag)
-
-    def squared_norm(self) -> Scalar:
-        return V2(self.to_storage()).squared_norm()
-
-    def __mul__(self, right: Complex) -> Complex:
-        return Complex(self.real * right.real - self.imag * right.imag, self.real * right.imag + self.imag * right.real)
-
-
-class Quaternion:
-    def __init__(self, xyz: Iterable[Real], w: Real) -> None:
-        self.xyz, self.w = V3(xyz), Scalar(w)
-
-    x = property(lambda self: self.xyz[0])
-    y = property(lambda self: self.xyz[1])
-    z = property(lambda self: self.xyz[2])
-
-    def to_storage(self) -> list[Scalar]:
-        return [*self.xyz, self.w]
-
-    def conj(self) -> Quaternion:
-        return Quaternion(-self.xyz, self.w)
-
-    def squared_norm(self) -> Scalar:
-        return V4(self.to_storage()).squared_norm()
-
-    def __mul__(self, right: Quaternion) -> Quaternion:
-        xyz = self.xyz * right.w + right.xyz * self.w + self.xyz.cross(right.xyz)
-        return Quaternion(xyz, self.w * right.w - self.xyz.dot(right.xyz))
 
 
 class Rot2(LieGroup):

@@ -18,6 +18,11 @@ def is_scalar(value: object) -> bool:
     return isinstance(value, Scalar | numbers.Real)
 
 
+def is_array(value: object) -> bool:
+    """Whether it is a vector or a matrix of NumPy's, which stands for one of ours."""
+    return hasattr(value, "__array_interface__") and getattr(value, "ndim", 0) in (1, 2)
+
+
 def expr_of(value: object, what: str = "a value") -> Expr:
     if isinstance(value, Scalar):
         return value.expr
@@ -30,6 +35,10 @@ def expr_of(value: object, what: str = "a value") -> Expr:
 
 def _operator(build: Callable[[Expr, Expr], Expr], *, swapped: bool = False) -> _Operator:
     def method(self: Scalar, other: Any) -> Scalar:
+        if is_array(other):
+            from forgeline.lang.element.values.matrices import Matrix
+
+            return Matrix(other).applyfunc(lambda entry: method(self, entry))  # type: ignore[return-value]
         if not is_scalar(other):
             return NotImplemented  # type: ignore[no-any-return]
         return Scalar(build(expr_of(other), self.expr) if swapped else build(self.expr, expr_of(other)))
@@ -89,6 +98,11 @@ class Scalar:
 
     def to_storage(self) -> list[Scalar]:
         return [Scalar(self.expr)]
+
+    def diff(self, x: Scalar) -> Scalar:
+        from forgeline.lang.element.values.manifolds import jacobian
+
+        return Scalar(expr_of(jacobian(self, x), "the derivative by one scalar"))
 
     __add__ = __radd__ = _operator(algebra.add)
     __mul__ = __rmul__ = _operator(algebra.mul)
