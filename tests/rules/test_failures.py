@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.project import finish, wait_until
+from tests.support.project import Project, finish, wait_until
 from tests.support.rules_sources import source
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
@@ -88,6 +88,19 @@ def test_a_full_disk_fails_the_step_and_the_next_build_is_right(project):
     assert "File too large" in run.err and "Traceback" not in run.err
     project.scons()
     assert project.outputs() == right
+
+
+def test_sources_that_cannot_be_written_are_built_through_links_and_left_alone(tmp_path):
+    sources = Project(tmp_path / "sources").write({"p/a.py": source("a", imports="import helper"), "p/helper.py": ""})
+    sources.rules("", p='env.GeneratorLibrary(name="a", srcs=["a.py"])')
+    (sources / ".forgeline").touch()  # Permissions do not stop root, but a file in a folder's place does.
+    assert "ln -s" in sources.refusal()
+    before, links = sorted(sources.root.rglob("*")), Project(tmp_path / "links")
+    links.run("sh", "-c", "ln -s ../sources/* .")
+    assert links.scons().ran("compile") == ["//p:a"]
+    assert sorted(sources.root.rglob("*")) == before
+    sources.write({"p/helper.py": "UNUSED = 1"})
+    assert links.scons().ran("evaluate") == ["//p:a"]
 
 
 @needs_proc

@@ -21,7 +21,8 @@ def lock_project(root: str, say: Callable[[str], None]) -> IO[bytes]:
             (state / ".gitignore").write_text("*\n")
         lock = (state / "lock").open("ab")
     except OSError as error:
-        raise ForgelineError(f"cannot keep the build's state in {state}: {error.strerror}") from None
+        remedy = "If the sources are read-only, link them into a new folder (ln -s SOURCES/* .) and build there"
+        raise ForgelineError(f"cannot keep the build's state in {state}: {error.strerror}. {remedy}") from None
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
