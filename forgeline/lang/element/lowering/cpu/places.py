@@ -34,7 +34,8 @@ from forgeline.lang.element.lowering.dataflow import Dataflow
 from forgeline.lang.element.model import CHUNK_BYTES, COUNT, Access, Action, Chunk, Place, is_zero
 
 _LINE_BYTES = 64
-_STREAM_BYTES_AHEAD = 1024
+_LINES_AHEAD = 192  # Of all streams together, which share the first cache.
+_FEWEST_LINES_AHEAD, _MOST_LINES_AHEAD = 16, 64  # Of one.
 _ELEMENTS_AHEAD = 32
 _CACHED_BYTES = 1 << 20
 _UNCACHEABLE_BYTES = 16 << 20
@@ -55,6 +56,10 @@ class Vector(NamedTuple):
 
 def reduced(op: Op, vector: Expr) -> Expr:
     return vector if vector.type.lanes == 1 else node(Op.REDUCE, vector.type.element, (vector,), int(op))
+
+
+def _is_read_in_order(access: Access) -> bool:
+    return access.place is Place.SEQUENTIAL and access.stride == 1 and access.action is not Action.WRITE
 
 
 class Reach:
@@ -135,10 +140,14 @@ class Affine(Reach):
 
     def prefetch(self, vector: Vector) -> None:
         """Processors follow a stream only to the end of its page."""
-        for chunk in self.chunks if self.access.step == 1 and self.access.action is not Action.WRITE else ():
+        if not _is_read_in_order(self.access):
+            return
+        streams = sum(len(each.chunks) for each in self.call.body.accesses if _is_read_in_order(each))
+        lines = min(max(_LINES_AHEAD // max(streams, 1), _FEWEST_LINES_AHEAD), _MOST_LINES_AHEAD)
+        for chunk in self.chunks:
             row, size = self.array.row(chunk, vector.first + self.access.start), self.access.type.bytes
-            for ahead in range(0, vector.lanes * chunk.width * size, _LINE_BYTES):
-                self.code.add(row.at((_STREAM_BYTES_AHEAD + ahead) // size).prefetch())
+            for within in range(0, vector.lanes * chunk.width * size, _LINE_BYTES):
+                self.code.add(row.at((lines * _LINE_BYTES + within) // size).prefetch())
 
     def _rows(self, chunk: Chunk, vector: Vector, turn: Callable[[int], Expr], *, is_dense: bool = False) -> Rows:
         return Rows(lambda lane: self.array.row(chunk, self._position(turn(lane))), vector.lanes, chunk.width, is_dense)

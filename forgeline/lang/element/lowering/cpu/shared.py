@@ -16,6 +16,8 @@ from forgeline.lang.element.model import COUNT, NO_INDEX, Chunk, indices_argumen
 
 _ROWS_WORTH_A_THREAD = 2048
 _FEWEST_LANES_WORTH_SUMMING = 4
+_FEWEST_ROWS_AHEAD = 256
+_WORDS_OF_A_LINE = 16
 
 
 class _Shared(Reach):
@@ -33,6 +35,13 @@ class _Shared(Reach):
             self.code.add(
                 Assert(eq(made_for[0], size) & eq(made_for[1], cast(UINT32, COUNT)), Fault.CONSTRAINT, message)
             )
+
+    def prefetch(self, vector: Vector) -> None:
+        """A block begins by searching its indices, which would wait for memory at each step."""
+        if self.access.indices == indices_argument(self.access.name):
+            words = Array(self.access.indices, UINT32).at(vector.first * 2)
+            ahead = 2 * max(self.call.body.block_size, _FEWEST_ROWS_AHEAD)
+            self.code.add(*(words.at(ahead + at).prefetch() for at in range(0, 2 * vector.lanes, _WORDS_OF_A_LINE)))
 
     def rows_below(self, rows: Span, limit: Expr) -> Expr:
         """How many of the distinct indices in these rows, of which there is at least one, are below the limit."""
