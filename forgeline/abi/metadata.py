@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from forgeline.abi.scalars import SCALAR_TYPES
+from forgeline.contract.frozen import frozen
 from forgeline.contract.signature import Argument, Results, Signature
 
 _VERSION = 1
@@ -15,20 +15,20 @@ _WORD = 8
 _UNKNOWN_ESTIMATE = (0, -1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Integer:
     bits: int
     value: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Pointer:
     """The address of a constant: of a zero-terminated UTF-8 string if it is a `str`, and null if it is `None`."""
 
     target: Record | str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Record:
     """A C struct or array. No field needs padding before it, on any platform."""
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.frozen import frozen
 from forgeline.contract.target import OLDEST_GPU, Target
 
 Family = Literal["x86", "arm32", "arm64", "riscv", "wasm", "gpu"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Machine:
     target: Target
     family: Family

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from forgeline.contract.catalog import Catalog
 from forgeline.contract.errors import ForgelineError, Site, blame
+from forgeline.contract.frozen import frozen
 from forgeline.contract.platforms import Platform
 from forgeline.contract.selectors import DEFAULT, Option, Selector, choose, parse_selector
 from forgeline.contract.target import Target
@@ -51,7 +51,7 @@ class Override(NamedTuple):
     setting: Setting
 
 
-@dataclass(frozen=True)
+@frozen
 class ParamFile:
     options: dict[str, list[Option[object]]]
     tuned: tuple[Table, ...] = ()  # The tables that the tuner wrote, which `resolve` leaves out.

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.features import CUDA_CAPABILITY, without_implied
+from forgeline.contract.frozen import frozen
 from forgeline.contract.host import host_target, with_local_gpus
 from forgeline.contract.target import Target
 
@@ -28,7 +29,7 @@ _SUPPORTED_SYSTEMS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Platform:
     """Commands name their tool as the user wrote it; `contract.tools.resolve` finds it."""
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Generic, TypeVar
 
 from forgeline.contract import features as vocabulary
 from forgeline.contract.catalog import Catalog
 from forgeline.contract.errors import ForgelineError, Site, suggestion
+from forgeline.contract.frozen import frozen
 from forgeline.contract.platforms import Platform
 from forgeline.contract.target import Target
 
@@ -34,7 +34,7 @@ _OTHER_SPELLINGS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Selector:
     text: str
     parts: frozenset[str]  # all that it has or implies
@@ -48,7 +48,7 @@ class Selector:
 DEFAULT = Selector("default", frozenset())
 
 
-@dataclass(frozen=True)
+@frozen
 class Option(Generic[Value]):
     """A value on offer under a selector."""
 

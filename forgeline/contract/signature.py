@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
+from forgeline.contract.frozen import frozen
 from forgeline.contract.solver_shape import SolverShape
 
 Number = bool | int | float
 Role = Literal["scalar", "input", "output", "inout"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Argument:
     """A scalar passed by value, or a buffer passed as `fl_buffer_t *`.
 
@@ -39,7 +39,7 @@ class Argument:
         return self.role in ("output", "inout")
 
 
-@dataclass(frozen=True)
+@frozen
 class StateField:
     """A member of a stream's state. A "buffer" is an argument's descriptor, and "memory" is owned by the stream."""
 
@@ -49,7 +49,7 @@ class StateField:
     count: int = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Results:
     """The scalars that a function returns, or that a stream yields.
 
@@ -62,7 +62,7 @@ class Results:
     calls_pipelines: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Constant:
     """A param that is exported as `<function>_<name>`."""
 
@@ -71,7 +71,7 @@ class Constant:
     is_interface: bool  # Whether callers depend on it, so that all variants must agree.
 
 
-@dataclass(frozen=True)
+@frozen
 class Signature:
     arguments: tuple[Argument, ...]
     doc: str = ""

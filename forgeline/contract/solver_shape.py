@@ -6,8 +6,9 @@ The compiled function of a solver runs one step of the method on the runtime's a
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from forgeline.contract.frozen import frozen
 
 
 class Kind(enum.IntEnum):
@@ -22,7 +23,7 @@ class Kind(enum.IntEnum):
     UNIFORM = 6  # The one constant.
 
 
-@dataclass(frozen=True)
+@frozen
 class PoolShape:
     """The variables of one class. The last three count the scalars that the runtime provides for each."""
 
@@ -33,7 +34,7 @@ class PoolShape:
     row: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Operand:
     name: str
     code: int  # A `Kind`.
@@ -51,7 +52,7 @@ class Operand:
         return self.pool >= 0
 
 
-@dataclass(frozen=True)
+@frozen
 class FactorShape:
     name: str
     operands: tuple[Operand, ...]
@@ -70,7 +71,7 @@ class Method(NamedTuple):
 ACTIONS = ("set", "get", "fix", "indices", "constants")
 
 
-@dataclass(frozen=True)
+@frozen
 class SolverShape:
     type: str
     lanes: int  # How many factors run side by side.

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from forgeline.contract import features as vocabulary
 from forgeline.contract.errors import ForgelineError, suggestion
 from forgeline.contract.features import CUDA_CAPABILITY, TUNE, VECTOR_BITS
+from forgeline.contract.frozen import frozen
 
 DEFAULT_CUDA_ARCHS = (80, 90)
 
@@ -20,7 +21,7 @@ _FIELD_OF = {
 OLDEST_GPU = 75  # That NVIDIA's toolkit compiles for.
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """An architecture, a system and features. `parse` and `with_features` check their input; the constructor does not.
 

@@ -7,11 +7,11 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError, Site
+from forgeline.contract.frozen import frozen
 
 KeyPath = tuple[str, ...]
 
@@ -36,7 +36,7 @@ _REMEDIES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class TomlFile:
     name: str
     table: dict[str, Any]

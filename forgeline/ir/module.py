@@ -14,9 +14,9 @@ from __future__ import annotations
 
 import itertools
 import operator
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from forgeline.contract.frozen import frozen
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import OLDEST_GPU, Target
 from forgeline.ir.expr import Expr, Op, bitcast, const, eq, node, var
@@ -76,7 +76,7 @@ def state_buffer(field: str) -> str:
 CAPACITY_BUFFER, COUNT_BUFFER = ".capacity", ".count"
 
 
-@dataclass(frozen=True)
+@frozen
 class Constant:
     """Read-only data in the object, dense with dimension 0 innermost. Kernels may load from it too."""
 
@@ -91,7 +91,7 @@ class Constant:
         return tuple(Dim(*map(const, (*bound, stride))) for bound, stride in zip(self.bounds, strides, strict=False))
 
 
-@dataclass(frozen=True)
+@frozen
 class Routine:
     """A function of scalars that the passes inline. A pure `Op.CALL` of `<name>.<i>` stands for its result i.
 
@@ -123,7 +123,7 @@ class TensorMap(NamedTuple):
     swizzle: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Kernel:
     """What one GPU thread runs. Distinct buffers do not overlap."""
 
@@ -149,7 +149,7 @@ class Kernel:
         return arch == HOPPER if self.oldest_arch == HOPPER else self.oldest_arch <= arch != self.skipped_arch
 
 
-@dataclass(frozen=True)
+@frozen
 class Module:
     """Once `is_flat`, each access has one index: its offset in elements from the element at the buffer's mins.
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 from forgeline.contract.errors import Site
+from forgeline.contract.frozen import frozen
 
 ObjectKind = Literal["ltoir", "ptx", "cubin", "fatbin", "object", "library"]
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceObject:
     """One input of the device linker, for one architecture."""
 
@@ -19,7 +19,7 @@ class DeviceObject:
     data: bytes
 
 
-@dataclass(frozen=True)
+@frozen
 class Outside:
     """What defines the symbol `name`, on the host and on the GPU."""
 

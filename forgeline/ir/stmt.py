@@ -7,10 +7,10 @@ and hides an outer name that is the same. A mutable scalar is an allocation with
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from forgeline.contract.errors import Site
+from forgeline.contract.frozen import frozen
 from forgeline.ir.expr import Expr, Op
 from forgeline.ir.types import Type
 
@@ -92,14 +92,14 @@ class Fault(enum.Enum):
     TOO_DEEP = "too_deep"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Let(Stmt):
     name: str
     value: Expr
     EXPRS = ("value",)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Store(Stmt):
     """Indices are as for `Op.LOAD`. Lanes are written in order, and only where the mask is set."""
 
@@ -113,7 +113,7 @@ class Store(Stmt):
     EXPRS = ("indices", "value", "mask")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Atomic(Stmt):
     """Replace one element by `value` indivisibly. In `value`, the variable `old` is what the element held."""
 
@@ -124,13 +124,13 @@ class Atomic(Stmt):
     EXPRS = ("indices", "value")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Evaluate(Stmt):
     value: Expr
     EXPRS = ("value",)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class For(Stmt):
     """Run `body` with the int32 variable `name` from `begin` up to but not including `end`, each evaluated once."""
 
@@ -145,7 +145,7 @@ class For(Stmt):
     BLOCKS = ("body",)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class While(Stmt):
     condition: Expr
     body: Block
@@ -153,22 +153,22 @@ class While(Stmt):
     BLOCKS = ("body",)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Break(Stmt):
     """Leave the innermost loop, which is a `While` or serial."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Continue(Stmt):
     """Start the next turn of the innermost loop, which is a `While` or serial."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Return(Stmt):
     """End the call, or in a kernel the thread, with success."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class If(Stmt):
     condition: Expr
     then: Block
@@ -178,7 +178,7 @@ class If(Stmt):
     BLOCKS = ("then", "otherwise")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Stage(Stmt):
     """A named part of the work, for readers and the profiler. Otherwise just a nested block."""
 
@@ -187,7 +187,7 @@ class Stage(Stmt):
     BLOCKS = ("body",)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Critical(Stmt):
     """Run `body` while no other thread is in a critical section. Not in kernels."""
 
@@ -195,7 +195,7 @@ class Critical(Stmt):
     BLOCKS = ("body",)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Allocate(Stmt):
     """`size` uninitialised elements (an int64), laid out by `dims` until accesses are flat.
 
@@ -213,14 +213,14 @@ class Allocate(Stmt):
     EXPRS = ("size", "dims", "offset")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Free(Stmt):
     """End an allocation of this same block early."""
 
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Defer(Stmt):
     """Make this call when the block is left by any path, failure included."""
 
@@ -228,7 +228,7 @@ class Defer(Stmt):
     EXPRS = ("call",)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Assert(Stmt):
     """Fail the call unless the scalar condition holds. In a kernel, set the device's fault flag and go on."""
 
@@ -239,7 +239,7 @@ class Assert(Stmt):
     EXPRS = ("condition", "message", "code")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Require(Stmt):
     """Fail the call unless an argument covers (min, max) in each dimension."""
 
@@ -248,7 +248,7 @@ class Require(Stmt):
     EXPRS = ("bounds",)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Propose(Stmt):
     """Give an argument this shape, if it is one that asks for bounds."""
 
@@ -257,7 +257,7 @@ class Propose(Stmt):
     EXPRS = ("dims",)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Print(Stmt):
     """Print the message as it is; it holds its own newline."""
 
@@ -265,7 +265,7 @@ class Print(Stmt):
     EXPRS = ("message",)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Trace(Stmt):
     """Report an event of Halide's tracing (see `halide_trace_event_t`) to the replaceable trace handler."""
 
@@ -278,7 +278,7 @@ class Trace(Stmt):
     EXPRS = ("coordinates", "value")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Prefetch(Stmt):
     """A hint that never faults, wherever it points."""
 
@@ -287,7 +287,7 @@ class Prefetch(Stmt):
     EXPRS = ("indices",)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Transfer(Stmt):
     """Act on an argument buffer or a MIRRORED allocation."""
 
@@ -295,7 +295,7 @@ class Transfer(Stmt):
     move: Move
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Launch(Stmt):
     """Enqueue one of the module's kernels; nothing runs if an extent is not positive.
 
@@ -313,12 +313,12 @@ class Launch(Stmt):
     EXPRS = ("grid", "threads", "shared_bytes", "scalars", "maps")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Barrier(Stmt):
     """Wait for every thread of the block, and see what they wrote."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Instruction(Stmt):
     """One of `instructions.INSTRUCTIONS`. Only in flat kernels, where it may touch whatever it has the address of."""
 
@@ -328,7 +328,7 @@ class Instruction(Stmt):
     EXPRS = ("operands",)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class TileProduct(Stmt):
     """`result += left @ right` on row-major tiles of m×n, m×depth and depth×n elements; the passes expand it.
 

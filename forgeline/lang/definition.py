@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.frozen import frozen
 from forgeline.contract.knobs import Space
 from forgeline.contract.reads import text_digest
 from forgeline.contract.signature import Signature
@@ -32,7 +33,7 @@ class Body(Protocol):
     def lower(self, name: str, target: Target) -> Module: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class ShapeVariant:
     """What to run for arguments that are nearest to these sizes. With no body, that is the definition's own."""
 
@@ -46,7 +47,7 @@ class _Written(NamedTuple):
     outside: tuple[Outside, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Definition:
     body: Body
     target: Target

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from types import ModuleType
 from typing import Any
 
 from forgeline.abi.mangle import body_symbol, symbols
+from forgeline.contract.frozen import frozen
 from forgeline.contract.signature import Signature
 from forgeline.lang.definition import Definition
 from forgeline.lang.pipeline.naming import identifier
@@ -19,7 +20,7 @@ from forgeline.lang.sites import fail
 from forgeline.lang.target import compiler_target
 
 
-@dataclass(frozen=True)
+@frozen
 class Descriptor:
     """Its types and symbols are those for the host, with the params' defaults. Asking for them runs the generator."""
 

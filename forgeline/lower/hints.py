@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from forgeline.arith.affine import affine_of, is_scalar_index
+from forgeline.contract.frozen import frozen
 from forgeline.ir.expr import TRUE, Expr, Op, le, var
 from forgeline.ir.stmt import Block, For, Let, LoopKind, Partition, Stmt
 from forgeline.ir.visit import own_blocks, own_exprs, postorder, walk
@@ -55,7 +55,7 @@ def hint_of(expr: Expr) -> Hint | None:
     return Hint(le(winner, loser) if expr.op is Op.MIN else le(loser, winner), winner, tag, is_clamp=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Position:
     """The loops around a statement, outermost first, and the loops that each let depends on."""
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import collections.abc
 import ctypes
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from forgeline.abi.mangle import symbols
 from forgeline.codegen.jit import load
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.frozen import frozen
 from forgeline.contract.host import host_target
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
@@ -26,7 +26,7 @@ Function = collections.abc.Callable[..., Any]
 _SYMBOL = "fl_jit_function"
 
 
-@dataclass(frozen=True)
+@frozen
 class Callable:
     """Takes the signature's arguments by position or name, and `stream=`. A failing call raises ForgelineError."""
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from forgeline.codegen.emit.program import Program
@@ -15,6 +14,7 @@ from forgeline.codegen.emit.unwind import Unwinder
 from forgeline.codegen.llvm.builder import Builder
 from forgeline.codegen.llvm.syntax import Value
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.frozen import frozen
 from forgeline.ir.expr import IMPURE, Expr, Op
 from forgeline.ir.stmt import Block, Let, Stmt, Store
 
@@ -23,7 +23,7 @@ OperandTable = Mapping[Op | str, Callable[["Function", Expr], Sequence[Expr]]]
 StmtTable = Mapping[type[Stmt], Callable[["Function", Any], None]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Dialect:
     place: str  # Where its code runs, for messages.
     expressions: ExprTable

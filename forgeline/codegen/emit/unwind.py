@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from forgeline.codegen.llvm.builder import Builder
 from forgeline.codegen.llvm.syntax import Value, i32
+from forgeline.contract.frozen import frozen
 
 Action = Callable[[], object]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Cleanup:
     """The actions emit code. `on_unwind` does so after the function's body, from values computed before."""
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from forgeline.contract.frozen import frozen
 from forgeline.ir import expr as ir
 from forgeline.ir import types as ir_types
 from forgeline.lang.enums import checked
@@ -15,7 +15,7 @@ from forgeline.lang.target_enums import TargetArch, TargetFeature, TargetOS
 from forgeline.lang.types import Type, as_type
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class TargetQuery:
     answer: Callable[[Target], int]
 

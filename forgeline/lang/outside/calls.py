@@ -6,9 +6,9 @@ import functools
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from forgeline.contract.errors import Site, blame
+from forgeline.contract.frozen import frozen
 from forgeline.ir import expr as ir
 from forgeline.ir import types as ir_types
 from forgeline.ir.outside import Outside
@@ -19,7 +19,7 @@ from forgeline.lang.sites import fail, user_site, wrong_type
 from forgeline.lang.types import Type, value_type
 
 
-@dataclass(frozen=True)
+@frozen
 class Extern:
     """Calling it on expressions gives an expression."""
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from forgeline.abi.launchers import LAUNCH_ARGUMENTS
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.frozen import frozen
 from forgeline.contract.signature import Argument, Signature
 from forgeline.contract.target import Target
 from forgeline.ir.expr import Expr, cast, const, eq, le, var
@@ -26,7 +26,7 @@ Layout = Literal["C", "F", "A"]  # As NumPy has them: dense by rows, dense by co
 _FIELDS_BEFORE_DATA = 4  # numba's two owners of the memory, the count of elements and the size of one.
 
 
-@dataclass(frozen=True)
+@frozen
 class Parameter:
     name: str
     type: str
@@ -49,7 +49,7 @@ def data_positions(parameters: Sequence[Parameter]) -> dict[str, int]:
     return positions
 
 
-@dataclass(frozen=True)
+@frozen
 class Launcher:
     parameters: tuple[Parameter, ...]
     written: tuple[str, ...]

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from forgeline.contract.frozen import frozen
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
 from forgeline.ir.module import Module
 from forgeline.lang.pipeline.model import PipelineDef
 
 
-@dataclass(frozen=True)
+@frozen
 class PipelineBody:
     """Lowering is imported on demand, because evaluating a generator never needs it."""
 

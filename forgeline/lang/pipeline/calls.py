@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from forgeline.contract.frozen import frozen
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import Op
 from forgeline.ir.types import INT32
@@ -63,7 +63,7 @@ def load_buffer(source: Source, key: object) -> Expr:
     return wrap(loads(source, coordinates(source, key))[0])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class FirstUpdate(ExprLike):
     """`f[x] + e` before `f` is defined. Assigned to `f[x]`, it also defines `f` as the operator's identity."""
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from forgeline.contract import target as contract
+from forgeline.contract.frozen import frozen
 from forgeline.lang import callable as compiled
 from forgeline.lang import registry, tunables
 from forgeline.lang.context import AutoschedulerParams, GeneratorContext, active_generator_context
@@ -111,7 +111,7 @@ class Generator:
             return running.compile_to_callable(pipeline, arguments, target, identifier(self._fl_build.name))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Blueprint:
     cls: type[Generator]
 

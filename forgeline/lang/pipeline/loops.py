@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NoReturn
 
 from forgeline.contract.errors import suggestion
+from forgeline.contract.frozen import frozen
 from forgeline.ir import expr as ir
 from forgeline.ir.stmt import LoopKind, Partition
 from forgeline.lang.names import label_of, stem_of
@@ -21,7 +22,7 @@ from forgeline.lang.sites import fail, user_site
 _IN_ORDER = (LoopKind.SERIAL, LoopKind.UNROLLED)
 
 
-@dataclass(frozen=True)
+@frozen
 class LoopEditor:
     """`schedule` is the stage's own, or that of one of its specialisations."""
 

@@ -12,9 +12,9 @@ Wrappers, clones and `rfactor` are already ordinary Funcs here, and implicit var
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 
 from forgeline.contract.errors import Site
+from forgeline.contract.frozen import frozen
 from forgeline.contract.signature import Signature
 from forgeline.ir.expr import Expr
 from forgeline.ir.module import Constant, Routine
@@ -38,7 +38,7 @@ class Tail(enum.Enum):
     ROUND_UP_AND_BLEND = "RoundUpAndBlend"
 
 
-@dataclass(frozen=True)
+@frozen
 class Split:
     """`outer` or `inner` may reuse the name `old`; later steps then mean the new loop."""
 
@@ -50,20 +50,20 @@ class Split:
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Fuse:
     inner: str
     outer: str
     fused: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Rename:
     old: str
     new: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Loop:
     """One loop of a stage, after all of its splits. `gpu_lanes` gives GPU_THREAD."""
 
@@ -73,7 +73,7 @@ class Loop:
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Level:
     """Inside a Func's loop; with no `func`, outside all loops. With no `stage`, the last one that has the loop."""
 
@@ -83,7 +83,7 @@ class Level:
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduction:
     """One dimension of an RDom."""
 
@@ -92,7 +92,7 @@ class Reduction:
     extent: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class Prefetching:
     """In each turn of loop `at`, fetch what loop `source` will read of a Func or input `offset` turns later."""
 
@@ -103,7 +103,7 @@ class Prefetching:
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Schedule:
     """How one stage loops. The first specialisation whose condition holds replaces it."""
 
@@ -116,13 +116,13 @@ class Schedule:
     compute_with: Level | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Specialization:
     condition: Expr
     schedule: Schedule
 
 
-@dataclass(frozen=True)
+@frozen
 class StageDef:
     """`func[args] = values`, for each point of `reductions` (innermost first) where `predicate` holds.
 
@@ -139,7 +139,7 @@ class StageDef:
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ExternDef:
     """A C function that fills the Func. A string argument names a Func, input or constant, passed as buffers."""
 
@@ -147,7 +147,7 @@ class ExternDef:
     args: tuple[Expr | str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Bound:
     """`bound`, `bound_extent`, `align_bounds` and `align_extent`, on one variable."""
 
@@ -159,7 +159,7 @@ class Bound:
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class StorageDim:
     var: str
     alignment: Expr | None = None
@@ -168,14 +168,14 @@ class StorageDim:
     fold_forward: bool = True
 
 
-@dataclass(frozen=True)
+@frozen
 class Estimate:
     var: str
     min: Expr
     extent: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class FuncDef:
     """An output's `buffers` are named after its arguments, and it is computed at the root whatever it says here."""
 
@@ -198,7 +198,7 @@ class FuncDef:
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Constraints:
     """What one argument buffer must satisfy: (min, extent, stride) of each dimension, None where it is free.
 
@@ -211,13 +211,13 @@ class Constraints:
     trace_loads: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Requirement:
     condition: Expr
     message: Message
 
 
-@dataclass(frozen=True)
+@frozen
 class PipelineDef:
     signature: Signature
     funcs: tuple[FuncDef, ...]  # Each after all that it calls.

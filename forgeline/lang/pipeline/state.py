@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from forgeline.contract.errors import Site
+from forgeline.contract.frozen import frozen
 from forgeline.ir import expr as ir
 from forgeline.ir.stmt import LoopKind, Memory, Partition
 from forgeline.ir.types import Type
@@ -111,7 +112,7 @@ class LevelUse(NamedTuple):
     site: Site | None
 
 
-@dataclass(frozen=True)
+@frozen
 class LoopState:
     var: str
     reduces: frozenset[str] = frozenset()  # The dimensions of the RDom that it was made from.
@@ -155,7 +156,7 @@ class ScheduleState(Tracked):
             yield from inner.exprs()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class StageState:
     args: tuple[ir.Expr, ...]
     values: tuple[ir.Expr, ...]

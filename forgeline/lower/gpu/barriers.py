@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from forgeline.contract.frozen import frozen
 from forgeline.ir.stmt import Allocate, Barrier, Block, For, Memory, Stmt
 from forgeline.ir.visit import map_stmt, walk
 from forgeline.lower.reindex import buffers_read, buffers_written
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Step(Stmt):
     """Work that each thread does on its own. All threads reach every statement outside of one."""
 

@@ -13,10 +13,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from dataclasses import dataclass
 
 from forgeline.arith.simplify import Simplifier
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.frozen import frozen
 from forgeline.ir.expr import ONE, TRUE, ZERO, Expr, Op, cast, eq, lt, maximum, var
 from forgeline.ir.stmt import Allocate, Block, For, Free, If, Let, LoopKind, Memory, Stmt, Store
 from forgeline.ir.types import INT32
@@ -31,7 +31,7 @@ BLOCKS = tuple(var(f".block.{axis}") for axis in "xyz")
 _LARGEST_PRIVATE_BYTES = 64 << 10
 
 
-@dataclass(frozen=True)
+@frozen
 class _Team:
     """The threads that run some code together."""
 

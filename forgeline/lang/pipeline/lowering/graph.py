@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
 
 from forgeline.arith.affine import affine_of, operands
 from forgeline.arith.intervals import without_hints
 from forgeline.arith.simplify import Simplifier
+from forgeline.contract.frozen import frozen
 from forgeline.ir.expr import Expr, Op, maximum, minimum, var
 from forgeline.ir.visit import find
 from forgeline.lang.pipeline.lowering.inline import inline_funcs
@@ -21,7 +21,7 @@ from forgeline.lang.pipeline.packets import unpacked
 Span = tuple[Expr, Expr]  # The least and the greatest coordinate.
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class StageNode:
     """A stage, with its predicate taken apart."""
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from forgeline.arith.simplify import Simplifier
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.frozen import frozen
 from forgeline.ir.expr import ONE, ZERO, Expr, Op, constant_of, likely, lt, maximum, minimum, promise, var
 from forgeline.ir.stmt import Assert, Fault, Stmt
 from forgeline.ir.visit import substitute
@@ -23,7 +24,7 @@ _OVERSHOOTING = (Tail.AUTO, Tail.ROUND_UP, Tail.SHIFT_INWARDS)
 _LARGEST_TILE = 1 << 30
 
 
-@dataclass(frozen=True)
+@frozen
 class PlannedLoop:
     loop: Loop
     name: str
@@ -31,7 +32,7 @@ class PlannedLoop:
     end: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class Guard:
     condition: Expr
     is_predicate: bool = False  # Otherwise it is a tail, which once false stays false as the loops go on.
@@ -50,7 +51,7 @@ class Plan:
     checks: list[Stmt]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Variable:
     name: str
     begin: Expr

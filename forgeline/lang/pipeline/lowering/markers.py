@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from forgeline.contract.frozen import frozen
 from forgeline.ir.expr import Expr
 from forgeline.ir.stmt import Stmt
 from forgeline.lang.pipeline.model import FuncDef
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Window:
     """No value that one turn of a loop touches is needed once the loop has moved past it in this dimension."""
 
@@ -17,7 +16,7 @@ class Window:
     loop: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Realize(Stmt):
     """The Func has storage for the rest of the block."""
 
@@ -26,7 +25,7 @@ class Realize(Stmt):
     is_hoisted: bool = False  # The memory is that of an enclosing `Realize`, reused from its start.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Touch(Stmt):
     """Code that we cannot see into accesses this region."""
 
@@ -34,12 +33,12 @@ class Touch(Stmt):
     region: tuple[tuple[Expr, Expr], ...]  # The least and greatest coordinate in each dimension.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class CheckArguments(Stmt):
     """Where bounds are answered and checked: after the regions are known, before any memory is touched."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Remap(Stmt):
     """In the rest of the block, a coordinate of these buffers is taken modulo its fold, or else from its origin."""
 

@@ -17,6 +17,7 @@ from forgeline.arith.affine import constant_difference
 from forgeline.arith.intervals import without_hints
 from forgeline.arith.monotonic import direction
 from forgeline.arith.simplify import Simplifier
+from forgeline.contract.frozen import frozen
 from forgeline.ir.expr import Expr, Op, le, likely, maximum, minimum, promise, select, var
 from forgeline.ir.stmt import LoopKind
 from forgeline.ir.visit import rewrite, substitute
@@ -48,7 +49,7 @@ class OpenLoop:
         return f"{self.name}.early"
 
 
-@dataclass(frozen=True)
+@frozen
 class Slide:
     """One variable of a Func moves one way as a loop turns. `span` is written in terms of the loop's variable."""
 

@@ -6,10 +6,10 @@ are swizzled, so that eight rows of a column are in different banks.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from forgeline.contract.frozen import frozen
 from forgeline.ir.expr import Expr, ramp
 from forgeline.ir.instructions import address, swizzled
 from forgeline.ir.stmt import Store
@@ -24,7 +24,7 @@ WIDEST_PANEL = 64
 TILE_ALIGNMENT = 1024  # The swizzle's pattern follows the address, and repeats after this many bytes.
 
 
-@dataclass(frozen=True)
+@frozen
 class SharedTile:
     inner: p.Axis
     rows: p.Axis
