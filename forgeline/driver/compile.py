@@ -9,10 +9,10 @@ from forgeline.abi.header import c_header
 from forgeline.abi.python import Function, extension_source
 from forgeline.codegen.artifacts import Artifacts, dispatcher_object
 from forgeline.codegen.cuda.device_function import device_function_ptx
+from forgeline.contract.collector import rare_collections
 from forgeline.contract.errors import ForgelineError, suggestion
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
-from forgeline.ir.html import format_html
 from forgeline.ir.module import Module, Sizes
 from forgeline.ir.printer import format_loop_nest, format_module
 from forgeline.lang.definition import Definition
@@ -47,6 +47,11 @@ class _Compilation:
     def statements(self) -> str:
         return "\n".join(map(format_module, [self.lowered, *(other for _, other in self.shapes if other)]))
 
+    def page(self) -> str:
+        from forgeline.ir.html import format_html
+
+        return format_html(self.lowered, {"Assembly": self.code.host.assembly(), "PTX": self.code.ptx})
+
     def header(self) -> str:
         return c_header(self._definition.signature, self._symbol, self._namespace)
 
@@ -71,7 +76,7 @@ _OUTPUTS: dict[str, Callable[[_Compilation], bytes | str]] = {
     "bitcode": lambda made: made.code.host.bitcode(),
     "device_code": lambda made: made.code.all_ptx,
     "stmt": _Compilation.statements,
-    "stmt_html": lambda made: format_html(made.lowered, {"Assembly": made.code.host.assembly(), "PTX": made.code.ptx}),
+    "stmt_html": _Compilation.page,
     "c_header": _Compilation.header,
     "python_extension": _Compilation.extension,
     "schedule": _Compilation.schedule,
@@ -92,7 +97,8 @@ def compile_definition(
         if kind not in _OUTPUTS:
             raise ForgelineError(f"{name}: cannot emit '{kind}'{suggestion(kind, _OUTPUTS)}")
     made = _Compilation(definition, name, symbol or name, namespace)
-    outputs = {kind: _OUTPUTS[kind](made) for kind in kinds}
+    with rare_collections():
+        outputs = {kind: _OUTPUTS[kind](made) for kind in kinds}
     return {kind: output.encode() if isinstance(output, str) else output for kind, output in outputs.items()}
 
 

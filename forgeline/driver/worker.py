@@ -20,6 +20,7 @@ import tempfile
 import time
 from typing import IO, NoReturn
 
+from forgeline.contract.collector import rare_collections
 from forgeline.contract.jobs import CommandJob, Job, Result
 from forgeline.driver import failures, perform
 
@@ -147,6 +148,7 @@ class _Worker:
                 os.read(self._child_ended, 512)
 
 
+@rare_collections()
 def _import_ahead(modules: list[str]) -> None:
     for module in modules:
         # The job that needs a broken module meets the same fault again, and reports it.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
+from forgeline.contract.collector import rare_collections
 from forgeline.contract.target import Target
 from forgeline.lang.definition import Definition
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from forgeline.run.callable import Callable as Native
 
 
+@rare_collections()
 def jit(definition: Definition, name: str) -> Native:
     from forgeline.run import callable as native
 
@@ -52,6 +54,7 @@ def cuda_check(stream: object) -> None:
     glue.check_function()(stream=stream)
 
 
+@rare_collections()
 def function_files(
     definitions: Sequence[Definition], function: str, kinds: Collection[str], labels: Sequence[str] = ()
 ) -> dict[str, bytes]:
@@ -67,6 +70,7 @@ def runtime_files(target: Target, kinds: Collection[str]) -> dict[str, bytes]:
     return artifacts.runtime_only_files([target], kinds)
 
 
+@rare_collections()
 def main() -> None:
     """Run Halide's generator command line on the generators that have been registered."""
     from forgeline.driver import command_line

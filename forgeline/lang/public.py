@@ -1,4 +1,4 @@
-"""Everything that `import forgeline` offers, but for `Buffer`, which needs NumPy."""
+"""Everything that `import forgeline` offers, but for `Buffer`, which needs NumPy, and the language of scripts."""
 
 import os
 
@@ -173,8 +173,6 @@ from forgeline.lang.pipeline.storage import EvictionKey
 from forgeline.lang.pipeline.variables import Range, RDom, RVar, Var, VarOrRVar
 from forgeline.lang.pipeline.variables import vars_ as vars
 from forgeline.lang.registry import alias
-from forgeline.lang.script.annotations import In, InOut, Out, Tensor
-from forgeline.lang.script.function import function, stream
 from forgeline.lang.target import (
     Target,
     get_host_target,
@@ -218,8 +216,7 @@ __all__ = [  # noqa: RUF022
     "target_has_feature", "target_natural_vector_size", "target_os_is", "trunc", "u16", "u16_sat", "u32", "u32_sat",
     "u64", "u64_sat", "u8", "u8_sat", "undef", "unsafe_promise_clamped", "user_context_value", "vars",
     "widen_right_add", "widen_right_mul", "widen_right_sub", "widening_add", "widening_mul", "widening_shift_left",
-    "widening_shift_right", "widening_sub", "function", "stream", "cuda_check",
-    "In", "InOut", "Out", "Tensor",
+    "widening_shift_right", "widening_sub", "cuda_check",
     "register_tunable", "BooleanFragment", "EnumFragment", "IntegerFragment", "PowerOfTwoFragment",
     "RegisterTunableArgTypes", "TunableNameConflict", "TunableTypeNotSupported",
 ]

@@ -6,10 +6,12 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from forgeline.contract.collector import rare_collections
 from forgeline.contract.errors import ForgelineError, Site, suggestion
+from forgeline.contract.frozen import frozen
 from forgeline.contract.signature import Role
 from forgeline.contract.target import Target
 from forgeline.lang import names, tunables
@@ -50,7 +52,7 @@ class Blueprint(Protocol):
     def define(self, name: str, target: Target, settings: Mapping[str, Setting]) -> Definition: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     name: str
     blueprint: Blueprint
@@ -96,7 +98,7 @@ class Entry:
         scope = tunables.Scope(self.name, settings)
         scope.taken = [param.name for param in self.params]
         scope.suggest(suggested or {})
-        with names.own_random_streams(), scope.entered():
+        with rare_collections(), names.own_random_streams(), scope.entered():
             definition = self.blueprint.define(self.name, target, settings)
         return replace(definition, params={**definition.params, **scope.values}, space=scope.space)
 

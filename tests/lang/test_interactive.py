@@ -49,6 +49,15 @@ def test_importing_the_language_loads_neither_numpy_nor_llvm():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
+@pytest.mark.parametrize(
+    ("use", "spared"),
+    [("fl.Func()", "script.function"), ("fl.In, fl.Tensor, fl.Float(32), fl.alias, fl.function", "pipeline.func")],
+)
+def test_one_language_does_not_wait_for_another_to_load(use, spared):
+    script = f"import sys, forgeline as fl; {use}; print('forgeline.lang.{spared}' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
 def test_a_pipeline_is_compiled_again_only_when_it_changes(monkeypatch):
     compiles, jit = [], hook.jit
     monkeypatch.setattr(hook, "jit", lambda *args: compiles.append(args) or jit(*args))

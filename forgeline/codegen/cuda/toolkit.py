@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -114,5 +113,13 @@ def assemble(
     """A cubin for each architecture, linked with the code of `outside`. `ptx` may be empty, or one for each."""
     texts = dict.fromkeys(archs, ptx) if isinstance(ptx, str) else ptx
     linker, sources = _linker(), {arch: text.encode() + b"\0" if text else b"" for arch, text in texts.items()}
+
+    def cubin(arch: int) -> bytes:
+        return _assemble(linker, sources[arch], arch, name, outside)
+
+    if len(archs) == 1:
+        return [cubin(archs[0])]
+    from concurrent.futures import ThreadPoolExecutor  # It brings in `logging`, which nothing else needs.
+
     with ThreadPoolExecutor(len(archs)) as pool:
-        return list(pool.map(lambda arch: _assemble(linker, sources[arch], arch, name, outside), archs))
+        return list(pool.map(cubin, archs))
