@@ -38,6 +38,7 @@ GOOD = {
         ({"y": "A[el.ReadShared, el.V3]"}, 4, "type comes first"),
         ({"y": "A[el.V3, el.ReadShared, el.ReadUnique]"}, 4, "several accessors"),
         ({"y": "A[el.V3, el.WriteSum]"}, 4, "an input needs a Read accessor, not WriteSum"),
+        ({"y": "A[el.V3, el.TunableShared]"}, 4, "y: TunableShared is for an @el.factor"),
         ({"out0": "A[el.V3, el.ReadSequential]"}, 6, "an output needs a Write or Add accessor"),
         ({"y": "A[el.V3, el.ReadPair]"}, 4, "ReadPair needs a pair"),
         ({"out1": "A[el.V3, el.AddPair]"}, 7, "AddPair needs a pair"),

@@ -195,6 +195,15 @@ def test_listing_a_solver_shows_its_variables_and_warns_of_old_names(tmp_path):
     assert [line.split()[1] for line in done.stdout.splitlines()[1:]] == ["dtype", "V2"]
 
 
+def test_a_solver_takes_the_params_of_a_kernel():
+    with registry.fresh_job():
+        entry = el.solver("tolerant", [sample])._fl_entry
+    plain, given = (entry.define(host_target(), each) for each in ({}, {"block_size": 64, "deterministic": True}))
+    assert given.body == plain.body
+    with pytest.raises(ForgelineError, match="power of two"):
+        entry.define(host_target(), {"block_size": 65})
+
+
 def test_the_old_names_of_two_accessors_work_and_warn():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -49,6 +49,7 @@ class Accessor:
     action: ClassVar[Action]
     is_pair: ClassVar[bool] = False
     has_default: ClassVar[bool] = False
+    is_for_factors: ClassVar[bool] = False
 
     def __init__(self, *unnamed: object, **options: Any) -> None:
         if unnamed:

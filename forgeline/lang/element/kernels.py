@@ -179,6 +179,12 @@ def users_params(source: Source) -> dict[str, object]:
 
 def _blueprint(source: Source, defaults: Mapping[str, object]) -> Blueprint:
     inputs, outputs = declared_inputs(source), declared_outputs(source)
+    for each in inputs:
+        if each.accessor.is_for_factors:
+            fail(
+                f"{each.name}: {each.accessor} is for an @el.factor; an input of a kernel needs a Read accessor",
+                each.site,
+            )
 
     def function(*values: object, **params: object) -> Sequence[Any]:
         result = source.function(*values, **params)

@@ -31,6 +31,7 @@ class Role(accessors.Accessor):
 
     kinds: ClassVar[tuple[Kind, ...]]  # Of its operands; a pair has two.
     successor: ClassVar[str] = ""
+    is_for_factors = True
 
     def __init__(self, **options: Any) -> None:
         if options:

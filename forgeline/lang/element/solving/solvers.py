@@ -14,7 +14,7 @@ from forgeline.contract.target import Target
 from forgeline.ir.types import Type as IrType
 from forgeline.lang import hook, registry, tunables
 from forgeline.lang.definition import Definition
-from forgeline.lang.element.kernels import checked_param
+from forgeline.lang.element.kernels import OWN_PARAMS, checked_param
 from forgeline.lang.element.ports import at_port
 from forgeline.lang.element.solving.elimination import arranged
 from forgeline.lang.element.solving.factors import Factor, as_factors, role_of
@@ -91,10 +91,12 @@ class _Blueprint:
 
     def define(self, name: str, target: Target, settings: Mapping[str, Setting]) -> Definition:
         params = dict(self._defaults)
+        # A kernel's settings suit a solver too: its sums always repeat, and no caller depends on its blocks.
+        accepted = {**OWN_PARAMS, **params}
         for key, (value, site) in settings.items():
-            if key in params:
+            if key in accepted:
                 with at_port(name, site or self.site):
-                    params[key] = checked_param(key, param_kind(params[key]) or str, value)
+                    params[key] = checked_param(key, param_kind(accepted[key]) or str, value)
         real = params["dtype"].ir
         terms = tuple(self._term(factor, params, real) for factor in self._factors)
         tunables.refuse_unknown(settings.keys() - params.keys(), params, self.site)
