@@ -65,6 +65,17 @@ static int32_t whole_number(reader_t *reader, int32_t limit, const char *fault) 
     return 0;
 }
 
+/* Part of a number is a number too. But the published files give all of their variables one width. */
+static int ends_short(const char *next, const char *end) {
+    for (size_t usual = 0; (next += strspn(next, " \t\r\n-")) != end;) {
+        const size_t width = strcspn(next, " \t\r\n");
+        if ((next += width) == end) return width < usual;
+        if (!width || (usual && width != usual)) break;
+        usual = width;
+    }
+    return 0;
+}
+
 static const char *parse(problem_t *problem, const char *text, size_t size) {
     static const char NO_HEADER[] = "a BAL file starts with the numbers of cameras, points and observations";
     static const char STRAY[] = "an observation names a camera or a point that the file does not have";
@@ -81,6 +92,7 @@ static const char *parse(problem_t *problem, const char *text, size_t size) {
         problem->point_indices[i] = (uint32_t)whole_number(&reader, problem->point_count, STRAY);
         for (size_t k = 0; k < 2; k++) problem->pixels[2 * i + k] = number(&reader);
     }
+    if (!reader.fault && ends_short(reader.next, reader.end)) return "it is truncated: its last number is cut short";
     for (size_t i = 0; i < (size_t)problem->camera_count; i++) {
         double *camera = problem->cameras + i * CAMERA_SIZE;
         for (int k = 0; k < 9; k++) camera[k < 3 ? k : k + 1] = number(&reader);

@@ -35,6 +35,12 @@ def with_quaternions(cameras: Array) -> Array:
     return np.hstack([cameras[:, :3] * np.sinc(angles / (2 * np.pi)) / 2, np.cos(angles / 2), cameras[:, 3:]])
 
 
+def _ends_short(numbers: list[bytes]) -> bool:
+    """Part of a number is a number too. But the published files give all of their variables one width."""
+    widths = [len(number.removeprefix(b"-")) for number in numbers]
+    return len(set(widths[:-1])) == 1 and widths[-1] < widths[0]
+
+
 def read(path: str | Path) -> Problem:
     """The file may be compressed with bzip2. Raises ValueError if it is cut short or is anything else."""
     data = Path(path).read_bytes()
@@ -52,6 +58,8 @@ def read(path: str | Path) -> Problem:
         raise ValueError(
             f"{path}: it {fault}: its first line promises {sum(sizes)} numbers, and {len(words) - 3} follow"
         )
+    if not data[-1:].isspace() and _ends_short(words[3 + sizes[0] :]):
+        raise ValueError(f"{path}: it is truncated: its last number is cut short")
     try:
         seen, poses, places = np.split(np.array(words[3:], dtype=float), np.cumsum(sizes[:2]))
     except ValueError:

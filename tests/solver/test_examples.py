@@ -28,6 +28,7 @@ SOURCES = REPOSITORY / "generators" / "bundle"
 LADYBUG = REPOSITORY.parent / "shared" / "data" / "problem-49-7776-pre.txt.bz2"
 needs_ladybug = pytest.mark.skipif(not LADYBUG.exists(), reason="needs the Ladybug problem, which has no licence")
 TINY = b"1 2 2\n0 0 1.5 2\n0 1 -3 4\n0 0.1 0 0 0 -5 400 0 0\n0 0 0\n0.1 0.2 0.35\n"
+PUBLISHED = TINY[:25] + b"".join(b"%.16e\n" % float(word) for word in TINY[25:].split())
 
 
 def cost_of(problem):
@@ -125,10 +126,10 @@ def test_both_readers_take_plain_text_and_bzip2_of_several_blocks_and_streams(ad
         assert adjust(tmp_path / name)[0] == pytest.approx(cost_of(bal.read(tmp_path / name)), abs=0.01)
 
 
-def test_both_readers_take_a_file_that_was_saved_on_windows(adjust, tmp_path):
+def test_both_readers_take_a_file_from_windows_or_without_a_last_line_end(adjust, tmp_path):
     (tmp_path / "plain").write_bytes(TINY)
     expected, text = cost_of(bal.read(tmp_path / "plain")), codecs.BOM_UTF8 + TINY.replace(b"\n", b"\r\n")
-    for content in (text, bz2.compress(text)):
+    for content in (text, bz2.compress(text), PUBLISHED.rstrip()):
         (tmp_path / "saved").write_bytes(content)
         assert cost_of(bal.read(tmp_path / "saved")) == expected
         assert adjust(tmp_path / "saved")[0] == pytest.approx(expected, abs=0.01)
@@ -136,6 +137,7 @@ def test_both_readers_take_a_file_that_was_saved_on_windows(adjust, tmp_path):
 
 BAD_FILES = [
     *((TINY[:end], "truncated") for end in (6, 15, 40, -6)),
+    *((PUBLISHED[:end], "truncated") for end in (-2, -4, -9)),
     *((bz2.compress(TINY)[:end], "truncated or damaged") for end in (4, 30, -12, -1)),
     *((TINY.replace(b"0 1 -3", b"0 %s -3" % index), "names a camera or a point") for index in (b"2", b"-1", b"0.5")),
     (bz2.compress(TINY)[:50] + b"?" + bz2.compress(TINY)[51:], "truncated or damaged"),
