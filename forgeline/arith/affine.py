@@ -29,7 +29,7 @@ class Affine:
     def plus(self, other: Affine, times: int = 1) -> Affine:
         terms = self.terms
         if other.terms and times:
-            terms = dict(terms)
+            terms = terms.copy()
             for atom, coefficient in other.terms.items():
                 total = terms.get(atom, 0) + coefficient * times
                 if total:
@@ -45,6 +45,11 @@ class Affine:
 
     def offset(self, amount: int) -> Affine:
         return Affine(self.terms, self.constant + amount)
+
+    def without(self, atom: Expr) -> Affine:
+        terms = self.terms.copy()
+        del terms[atom]
+        return Affine(terms, self.constant)
 
     def floor_divided(self, divisor: int) -> Affine:
         """For a divisor of every coefficient."""
@@ -134,6 +139,8 @@ def constant_difference(a: Expr, b: Expr) -> int | None:
 
 def operands(expr: Expr, op: Op) -> list[Expr]:
     """The leaves of a chain of one associative operation, each once, in order."""
+    if expr.op is op and len(expr.args) == 2 and op is not expr.args[0].op and op is not expr.args[1].op:
+        return list(dict.fromkeys(expr.args))
     found: dict[Expr, None] = {}
     stack = [expr]
     while stack:

@@ -142,9 +142,11 @@ class Facts:
     def affine_range(self, form: Affine) -> Range:
         low = high = form.constant
         for atom, coefficient in form.terms.items():
-            least, most = self.range_of(atom)
-            low += coefficient * (least if coefficient > 0 else most)
-            high += coefficient * (most if coefficient > 0 else least)
+            least, most = self._range_cache.get(atom) or self.range_of(atom)
+            if coefficient < 0:
+                least, most = most, least
+            low += coefficient * least
+            high += coefficient * most
         return low, high
 
     def alignment_of(self, expr: Expr) -> Alignment:

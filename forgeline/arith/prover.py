@@ -16,6 +16,10 @@ from forgeline.ir.expr import Expr, Op
 
 QUICK = 24
 THOROUGH = 1500
+# Python 3.11 is slow to look a member up in its enum.
+_CONST, _DIV, _MOD, _MIN, _MAX = Op.CONST, Op.DIV, Op.MOD, Op.MIN, Op.MAX
+_SELECT, _LIKELY, _PROMISE = Op.SELECT, Op.LIKELY, Op.PROMISE
+_CHOICES = frozenset({_SELECT, _LIKELY, _PROMISE})
 
 
 def is_at_most_zero(form: Affine, facts: Facts, budget: int = QUICK) -> bool:
@@ -43,11 +47,11 @@ def lower_bound(form: Affine, facts: Facts, budget: int = THOROUGH) -> int | Non
 
 def _cases(atom: Expr, coefficient: int) -> list[Expr] | None:
     """Values of which the atom always equals one, where only trying them all gives an upper bound."""
-    if atom.op is Op.SELECT:
+    if atom.op is _SELECT:
         return list(atom.args[1:])
-    if atom.op is Op.LIKELY or atom.op is Op.PROMISE:
+    if atom.op is _LIKELY or atom.op is _PROMISE:
         return [atom.args[0]]
-    return operands(atom, atom.op) if atom.op is (Op.MAX if coefficient > 0 else Op.MIN) else None
+    return operands(atom, atom.op) if atom.op is (_MAX if coefficient > 0 else _MIN) else None
 
 
 class _Search:
@@ -74,17 +78,16 @@ class _Search:
 
     def _priority(self, term: tuple[Expr, int]) -> tuple[int, bool, int, int]:
         atom, coefficient = term
-        loses_nothing = atom.op in (Op.SELECT, Op.LIKELY, Op.PROMISE, Op.MAX if coefficient > 0 else Op.MIN)
+        loses_nothing = atom.op in _CHOICES or atom.op is (_MAX if coefficient > 0 else _MIN)
         return self._facts.level_of(atom), loses_nothing, atom.depth, atom.key
 
     def _eliminate(self, form: Affine, goal: int | None) -> Any:
         self._budget -= 1
         atom, coefficient = max(form.terms.items(), key=self._priority)
-        rest = Affine({other: k for other, k in form.terms.items() if other is not atom}, form.constant)
         best = INF
-        cases = _cases(atom, coefficient) if atom.op is not Op.PROMISE or self._sees_through_promises else None
+        cases = _cases(atom, coefficient) if atom.op is not _PROMISE or self._sees_through_promises else None
         if cases is not None:
-            best = -INF
+            best, rest = -INF, form.without(atom)
             for case in cases:
                 best = max(best, self.bound(rest.plus(affine_of(case), coefficient), goal))
                 if best == INF or (goal is not None and best > goal):
@@ -105,15 +108,16 @@ class _Search:
         """Forms that are at most zero, in which the atom has the same sign as `coefficient`."""
         sign = 1 if coefficient > 0 else -1
         signed = Affine({atom: sign})
-        limits = [limit for limit in self._facts.limits.get(atom, ())[::-1] if limit.terms[atom] * sign > 0]
+        known = self._facts.limits.get(atom)
+        limits = [limit for limit in known[::-1] if limit.terms[atom] * sign > 0] if known else []
         if (value := self._facts.definitions.get(atom)) is not None:
             limits.append(signed.plus(affine_of(value), -sign))
-        elif atom.op is (Op.MIN if sign > 0 else Op.MAX):
+        elif atom.op is (_MIN if sign > 0 else _MAX):
             limits += [signed.plus(affine_of(operand), -sign) for operand in operands(atom, atom.op)]
-        elif atom.op is Op.DIV and atom.args[1].op is Op.CONST and (divisor := atom.args[1].data) > 0:
+        elif atom.op is _DIV and atom.args[1].op is _CONST and (divisor := atom.args[1].data) > 0:
             slack = 0 if sign > 0 else divisor - 1
             limits.append(signed.times(divisor).plus(affine_of(atom.args[0]), -sign).offset(-slack))
-        elif atom.op is Op.MOD and sign > 0 and self._facts.range_of(atom.args[1])[0] > 0:
+        elif atom.op is _MOD and sign > 0 and self._facts.range_of(atom.args[1])[0] > 0:
             limits.append(signed.plus(affine_of(atom.args[1]), -1).offset(1))
         extreme = self._facts.range_of(atom)[sign > 0]
         if with_range and abs(extreme) != INF:

@@ -102,6 +102,7 @@ _SATURATING: dict[str, Callable[..., Range]] = {
     "saturating_sub": _difference,
     "saturating_cast": lambda a: a,
 }
+_PLAIN = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD, Op.MIN, Op.MAX})  # By far the most common.
 _BIT_COUNTS = ("popcount", "count_leading_zeros", "count_trailing_zeros")
 
 
@@ -113,9 +114,11 @@ def _shifted(expr: Expr, value: Range, count: Range) -> Range:
 
 def exact_range(expr: Expr, range_of: Callable[[Expr], Range]) -> Range:
     """The range that the operation would have if its type never wrapped."""
-    type_, name = expr.type, expr.data if expr.op is Op.INTRINSIC else expr.op
+    if expr.op in _PLAIN:
+        return _OPERATIONS[expr.op](range_of(expr.args[0]), range_of(expr.args[1]))
     if expr.op is Op.CONST:
         return expr.data, expr.data
+    type_, name = expr.type, expr.data if expr.op is Op.INTRINSIC else expr.op
     if name in _BIT_COUNTS:
         return 0, type_.bits
     if name in _SATURATING:

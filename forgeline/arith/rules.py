@@ -93,7 +93,19 @@ RULES = (
 )
 
 _COMMUTATIVE = frozenset({ADD, MUL, MIN, MAX, EQ, NE, AND, OR, XOR})
-_BY_OPERATION: dict[Op, list[Rule]] = {op: [rule for rule in RULES if rule.before[0] is op] for op in Op}
+
+
+def _operations(pattern: Pattern) -> int:
+    """The bits that `Expr.ops` has for anything that matches."""
+    if not isinstance(pattern, tuple):
+        return 0 if isinstance(pattern, str) else 1 << Op.CONST
+    bits: int = 1 << pattern[0]
+    for part in pattern[1:]:
+        bits |= _operations(part)
+    return bits
+
+
+_BY_OPERATION = {op: [(rule, _operations(rule.before)) for rule in RULES if rule.before[0] is op] for op in Op}
 
 
 def _match(pattern: Pattern, expr: Expr, bound: dict[str, Expr]) -> dict[str, Expr] | None:
@@ -129,7 +141,9 @@ def apply_rules(expr: Expr) -> Expr | None:
     """What the first rule that matches makes of an expression."""
     if expr.data == STRICT:
         return None
-    for rule in _BY_OPERATION[expr.op]:
+    for rule, needed in _BY_OPERATION[expr.op]:
+        if expr.ops & needed != needed:
+            continue
         bound = _match(rule.before, expr, {})
         if bound is not None and rule.applies(bound["x"].type):
             return instantiate(rule.after, bound, expr.type)

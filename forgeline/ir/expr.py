@@ -175,7 +175,7 @@ def node(op: Op, type_: Type, args: tuple[Expr, ...] = (), data: object = None) 
             plain = str.__str__(data)  # The table must keep nothing alive, and a name may point at its owner.
         elif isinstance(data, float):
             plain = _data_key(data)  # By its bits, since 0.0 == -0.0 and nan != nan.
-    identity = (op, type_, plain, *map(id, args))
+    identity = (op, type_, plain, id(args[0]), id(args[1])) if len(args) == 2 else (op, type_, plain, *map(id, args))
     entry = _interned.get(identity)
     if entry is not None and (found := entry()) is not None:
         return found
@@ -183,9 +183,10 @@ def node(op: Op, type_: Type, args: tuple[Expr, ...] = (), data: object = None) 
     entry = _Entry(self, _forget)
     entry.identity = identity
     with _interning:
-        if (rival := _interned.get(identity)) is not None and (found := rival()) is not None:
-            return found
-        _interned[identity] = entry
+        if (rival := _interned.setdefault(identity, entry)) is not entry:
+            if (found := rival()) is not None:
+                return found
+            _interned[identity] = entry
     return self
 
 
@@ -193,9 +194,9 @@ def _new_node(op: Op, type_: Type, args: tuple[Expr, ...], data: Any) -> Expr:
     free = reads = _NOTHING
     ops, depth, key = 1 << op, 0, hash((op, type_.key, 0 if data is None else _data_key(data)))
     for arg in args:
-        if not arg.free <= free:
+        if arg.free and not arg.free <= free:
             free = arg.free if free <= arg.free else free | arg.free
-        if not arg.reads <= reads:
+        if arg.reads and not arg.reads <= reads:
             reads = arg.reads if reads <= arg.reads else reads | arg.reads
         ops |= arg.ops
         key = hash((key, arg.key))
@@ -259,7 +260,7 @@ def _matched(a: Operand, b: Operand) -> tuple[Expr, Expr]:
 
 
 def binary(op: Op, a: Operand, b: Operand) -> Expr:
-    pair = _matched(a, b)
+    pair = (a, b) if isinstance(a, Expr) and isinstance(b, Expr) and a.type is b.type else _matched(a, b)
     type_ = pair[0].type
     return node(op, BOOL.with_lanes(type_.lanes) if op in COMPARISONS else type_, pair)
 

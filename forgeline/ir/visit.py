@@ -22,8 +22,10 @@ def postorder(roots: Expr | Iterable[Expr], enter: Callable[[Expr], object] | No
         state = done.get(expr)
         if state is None and (enter is None or enter(expr)):
             done[expr] = False
-            stack.extend(expr.args[::-1])
-            continue
+            if expr.args:
+                stack += expr.args[::-1]
+                continue
+            state = False
         stack.pop()
         if state is False:
             order.append(expr)
@@ -86,7 +88,11 @@ def own_exprs(stmt: Stmt) -> list[Expr]:
     """The expressions of this statement itself, not of its blocks."""
     found: list[Expr] = []
     for field in stmt.EXPRS:
-        _collect_field(getattr(stmt, field), found)
+        value = getattr(stmt, field)
+        if isinstance(value, Expr):
+            found.append(value)
+        else:
+            _collect_field(value, found)
     return found
 
 
@@ -154,8 +160,8 @@ def free_names(block: Block) -> set[str]:
             used.discard(stmt.name)
         elif isinstance(stmt, Allocate):
             used.discard(f"{stmt.name}.buffer")
-        for inner in own_blocks(stmt):
-            used |= free_names(inner) - ({stmt.name} if isinstance(stmt, For) else set())
+        for field in stmt.BLOCKS:
+            used |= free_names(getattr(stmt, field)) - ({stmt.name} if isinstance(stmt, For) else set())
         for expr in own_exprs(stmt):
             used |= expr.free - {stmt.old} if isinstance(stmt, Atomic) else expr.free
     return used

@@ -156,11 +156,13 @@ def assembly_of(program: Program) -> str:
     is_optimized = {kernel.is_optimized for kernel in program.module.kernels} == {True} and not needs_library
     libraries = [device_library()] if needs_library else []
     ptx = Optimized(program.unit, libraries, thorough=True, is_optimized=is_optimized).assembly()
-    functions = _SHORT_ABS.sub(_WIDENED_ABS, ptx).split("\n}\n")
+    functions = (_SHORT_ABS.sub(_WIDENED_ABS, ptx) if "abs.s16" in ptx else ptx).split("\n}\n")
     return "\n}\n".join(map(_without_unused_replies, functions))
 
 
 def _without_unused_replies(function: str) -> str:
     """`red` is an `atom` that sends nothing back. ptxas chooses it where it can, but the linker does not."""
-    uses = Counter(re.findall(r"%\w+", function) if "atom" in function else ())
+    if "atom" not in function:
+        return function
+    uses = Counter(re.findall(r"%\w+", function))
     return _GLOBAL_ATOMIC.sub(lambda atomic: f"red{atomic[1]}" if uses[atomic[2]] == 1 else atomic[0], function)

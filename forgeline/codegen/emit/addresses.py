@@ -50,6 +50,8 @@ def split_index(fn: Function, index: Expr) -> Index:
 
 
 def _split_sum(fn: Function, pending: list[tuple[Expr, int]]) -> Index:
+    if len(pending) == 1 and pending[0][0].op is Op.CONST:
+        return Index((), (), pending[0][0].data * pending[0][1])
     terms: dict[int, list[Expr]] = {1: [], -1: []}
     offset = 0
     while pending:
@@ -76,6 +78,8 @@ def first_address(fn: Function, buffer: str, type_: Type, index: Index) -> Value
     """The address of lane 0, or of the element from which the spread counts."""
     element = stored_type_name(type_.element)
     pointer = fn.lookup(host_address(buffer))
+    if not index.added and not index.subtracted:
+        return fn.offset(pointer, element, index.offset)
     terms = [(term, False) for term in index.added] + [(term, True) for term in index.subtracted]
     for term, is_subtracted in sorted(terms, key=lambda pair: fn.level(fn.value(pair[0]))):
         count = fn.value(term)

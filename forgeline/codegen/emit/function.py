@@ -21,6 +21,7 @@ from forgeline.ir.stmt import Block, Let, Stmt, Store
 ExprTable = Mapping[Op | str, Callable[["Function", Expr], Value]]  # An intrinsic may be listed by its name.
 OperandTable = Mapping[Op | str, Callable[["Function", Expr], Sequence[Expr]]]
 StmtTable = Mapping[type[Stmt], Callable[["Function", Any], None]]
+_INTRINSIC = Op.INTRINSIC  # Python 3.11 is slow to look a member up in its enum.
 
 
 @frozen
@@ -118,33 +119,32 @@ class Function(Builder):
                 self._names[name] = previous
 
     def _known(self, expr: Expr) -> Value | None:
-        return self._pure.get(expr) or self._loaded.get(expr)
+        return (self._loaded if expr.reads else self._pure).get(expr)
 
     def value(self, root: Expr) -> Value:
         """Emit whatever part of an expression has not been computed. Operands go first, so this barely recurses."""
-        stack = [root]
-        while (result := self._known(root)) is None:
+        known, stack = self._known, [root]
+        while (result := known(root)) is None:
             expr = stack[-1]
-            if self._known(expr) is not None:
+            if expr is not root and known(expr) is not None:
                 stack.pop()
                 continue
             expansion = self.program.expansion(expr) if expr.args else None
-            missing = [each for each in self._operands(expr, expansion) if self._known(each) is None]
-            if missing:
-                stack.extend(reversed(missing))
-            else:
+            pending = len(stack)
+            for operand in reversed(self._operands(expr) if expansion is None else (expansion,)):
+                if known(operand) is None:
+                    stack.append(operand)
+            if len(stack) == pending:
                 self._remember(expr, self._emit(expr) if expansion is None else self.value(expansion))
         return result
 
-    def _operands(self, expr: Expr, expansion: Expr | None) -> Sequence[Expr]:
-        if expansion is not None:
-            return (expansion,)
-        special = self.dialect.operands.get(expr.data if expr.op is Op.INTRINSIC else expr.op)
+    def _operands(self, expr: Expr) -> Sequence[Expr]:
+        special = self.dialect.operands.get(expr.data if expr.op is _INTRINSIC else expr.op)
         return expr.args if special is None else special(self, expr)
 
     def _emit(self, expr: Expr) -> Value:
         table = self.dialect.expressions
-        emit = (table.get(expr.data) if expr.op is Op.INTRINSIC else None) or table.get(expr.op)
+        emit = (table.get(expr.data) if expr.op is _INTRINSIC else None) or table.get(expr.op)
         if emit is None:
             raise ForgelineError(f"{self.program.module.name}: {expr.op.name.lower()} cannot run {self.dialect.place}")
         return emit(self, expr)
@@ -161,7 +161,9 @@ class Function(Builder):
         self._loaded_from.clear()
 
     def _forget_changed(self, stmt: Stmt) -> None:
-        if not isinstance(stmt, Let | Store) or any(IMPURE in reads for reads in self._loaded_from):
+        if not self._loaded_from:
+            return
+        if not isinstance(stmt, (Let, Store)) or any(IMPURE in reads for reads in self._loaded_from):
             self.forget_loads()
         elif isinstance(stmt, Store):
             changed = self.program.aliases(stmt.buffer)

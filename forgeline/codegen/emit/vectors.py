@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from forgeline.codegen.emit.function import ExprTable, Function, OperandTable
 from forgeline.codegen.llvm import lanes
 from forgeline.codegen.llvm.syntax import Value, literal, type_name, vector_literal
@@ -22,11 +24,15 @@ def _ramp(fn: Function, expr: Expr) -> Value:
 
 def _picks(expr: Expr) -> list[tuple[Expr, int]]:
     """For each lane of a shuffle, the operand and the lane that it comes from."""
+    if len(expr.args) == 1:
+        return [(expr.args[0], lane) for lane in expr.data]
     sources = [(arg, lane) for arg in expr.args for lane in range(arg.type.lanes)]
     return [sources[position] for position in expr.data]
 
 
-def _sources(_: Function, expr: Expr) -> list[Expr]:
+def _sources(_: Function, expr: Expr) -> Sequence[Expr]:
+    if len(expr.args) == 1:
+        return expr.args
     used = {source for source, _ in _picks(expr)}
     return [arg for arg in dict.fromkeys(expr.args) if arg in used]
 

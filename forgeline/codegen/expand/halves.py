@@ -32,9 +32,8 @@ def is_half(type_: Type) -> bool:
 
 
 def expand_halves(expr: Expr, machine: Machine) -> Expr | None:
-    if not expr.args:
+    if not expr.args or 16 not in (expr.type.bits, (source := expr.args[0]).type.bits):
         return None
-    source = expr.args[0]
     if expr.op is Op.CAST and is_half(source.type):
         return cast(expr.type, _widen(source, machine))
     if expr.op is Op.CAST and is_half(expr.type):

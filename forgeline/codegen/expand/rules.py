@@ -31,6 +31,11 @@ class Expander:
     def __call__(self, expr: Expr) -> Expr | None:
         """Something equal to `expr` that is nearer to the machine, or None if its root is an instruction already."""
         if expr not in self._known:
-            rules = (expand_halves, *self._rules.get(expr.data if expr.op is Op.INTRINSIC else expr.op, ()))
-            self._known[expr] = next(filter(None, (rule(expr, self._machine) for rule in rules)), None)
+            self._known[expr] = self._expand(expr)
         return self._known[expr]
+
+    def _expand(self, expr: Expr) -> Expr | None:
+        for rule in (expand_halves, *self._rules.get(expr.data if expr.op is Op.INTRINSIC else expr.op, ())):
+            if (expansion := rule(expr, self._machine)) is not None:
+                return expansion
+        return None

@@ -57,7 +57,7 @@ class Builder:
 
     def name(self) -> str:
         name = f"%v{next(self._numbers)}"
-        self._levels[name] = self.depth
+        self._levels[name] = len(self._preheaders)
         return name
 
     def emit(self, instruction: str) -> None:
@@ -72,11 +72,15 @@ class Builder:
         """An instruction that has no effect, cannot trap and reads no memory."""
         if instruction in self._available:
             return self._available[instruction]
-        level = max([self._levels[name] for name in _OPERAND.findall(instruction)], default=0)
-        lines, scope = self._preheaders[level] if level < self.depth else (self._lines, self._scope)
-        value = self._available[instruction] = Value(type_, self.name())
-        self._levels[value.text] = level
-        lines.append(f"{value.text} = {instruction}")
+        level, levels = 0, self._levels
+        for operand in _OPERAND.findall(instruction):
+            if levels[operand] > level:
+                level = levels[operand]
+        lines, scope = self._preheaders[level] if level < len(self._preheaders) else (self._lines, self._scope)
+        name = f"%v{next(self._numbers)}"
+        value = self._available[instruction] = Value(type_, name)
+        levels[name] = level
+        lines.append(f"{name} = {instruction}")
         scope.append(instruction)
         return value
 
