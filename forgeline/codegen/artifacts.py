@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from forgeline.abi.mangle import symbols
-from forgeline.codegen.cuda.ptx import Assemblies
-from forgeline.codegen.cuda.table import device_module
 from forgeline.codegen.emit.effort import has_unrolled_scalars
 from forgeline.codegen.emit.program import Program
 from forgeline.codegen.host.body import module_metadata
@@ -24,6 +23,9 @@ from forgeline.contract.target import Target
 from forgeline.ir.depth import deep_recursion
 from forgeline.ir.module import Module, Sizes
 from forgeline.ir.visit import walk
+
+if TYPE_CHECKING:  # The CUDA back end is loaded only for code that needs it.
+    from forgeline.codegen.cuda.ptx import Assemblies
 
 
 class Artifacts:
@@ -44,7 +46,11 @@ class Artifacts:
 
     @cached_property
     def _assemblies(self) -> Assemblies | None:
-        return Assemblies(self._module) if self._module.kernels else None
+        if not self._module.kernels:
+            return None
+        from forgeline.codegen.cuda.ptx import Assemblies
+
+        return Assemblies(self._module)
 
     @cached_property
     def ptx(self) -> str:
@@ -86,6 +92,8 @@ class Artifacts:
     def _device_module(self, program: Program) -> Value | None:
         if not any(map(needs_device, walk(self._module.body))):
             return None
+        from forgeline.codegen.cuda.table import device_module
+
         ptx = None if self._module.target.has("cuda_emulated") else self._assemblies
         return device_module(program, module_metadata(program), ptx)
 

@@ -8,7 +8,6 @@ from functools import cached_property
 from forgeline.abi.header import c_header
 from forgeline.abi.python import Function, extension_source
 from forgeline.codegen.artifacts import Artifacts, dispatcher_object
-from forgeline.codegen.cuda.device_function import device_function_ptx
 from forgeline.contract.collector import rare_collections
 from forgeline.contract.errors import ForgelineError, suggestion
 from forgeline.contract.signature import Signature
@@ -103,6 +102,8 @@ def compile_definition(
 
 
 def compile_device_function(module: Module, symbol: str) -> str:
+    from forgeline.codegen.cuda.device_function import device_function_ptx
+
     return device_function_ptx(run_passes(module), symbol)
 
 
