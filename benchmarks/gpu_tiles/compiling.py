@@ -2,6 +2,7 @@
 
 Triton compiles one kernel, for one size and alignment. Ours includes the kernels for all others, and the host's code.
 The time is the processor's, threads and child processes included, so it hardly depends on what else is running.
+A new process finds both sides' Python already compiled to bytecode, however they were installed.
 """
 
 import importlib
@@ -51,20 +52,24 @@ def _seconds(work: Callable[[], object]) -> float:
     return sum(os.times()[:4]) - before
 
 
-def _in_new_process(side: str, case: Case, target: Target) -> None:
-    subprocess.run([sys.executable, "-m", __name__, side, case.name, str(target)], check=True)
+def _in_new_process(side: str, case: Case, target: Target, bytecode: str) -> None:
+    environment = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+    subprocess.run([sys.executable, "-m", __name__, side, case.name, str(target)], check=True, env=environment)
+
+
+def _row(case: Case, target: Target, bytecode: str) -> list[str]:
+    again = [partial(side, case, target) for side in _SIDES.values()]
+    first = [partial(_in_new_process, side, case, target, bytecode) for side in _SIDES]
+    row = [case.name]
+    for works in (again, first):
+        own, theirs = map(min, zip(*([_seconds(work) for work in works] for _ in range(_REPEATS)), strict=True))
+        row += [tables.duration(own), tables.duration(theirs), tables.ratio(theirs / own)]
+    return row
 
 
 def report(cases: Sequence[Case], target: Target) -> None:
-    rows = []
-    for case in cases:
-        again = [partial(side, case, target) for side in _SIDES.values()]
-        first = [partial(_in_new_process, side, case, target) for side in _SIDES]
-        row = [case.name]
-        for works, repeats in ((again, _REPEATS), (first, _REPEATS // 2)):
-            own, theirs = map(min, zip(*([_seconds(work) for work in works] for _ in range(repeats)), strict=True))
-            row += [tables.duration(own), tables.duration(theirs), tables.ratio(theirs / own)]
-        rows.append(row)
+    with tempfile.TemporaryDirectory() as bytecode:
+        rows = [_row(case, target, bytecode) for case in cases]
     header = ["Case", *_SIDES, "Speed", *(f"New process, {side}" for side in _SIDES), "Speed"]
     tables.print_table(f"Compiling for sm_{target.cubin_archs[-1]}", header, rows)
 
