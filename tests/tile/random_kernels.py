@@ -190,12 +190,16 @@ def written(seed):
     return "\n".join(lines) + "\n", inputs, shape, lambda given: writer.full(formula(given), axes, given)
 
 
-def check(seed, target):
-    source, inputs, shape, formula = written(seed)
+def kernel_of(source, seed):
     file, namespace = f"random_{seed}.py", {"tl": tl, "given": given, "result": result, "__name__": "<random>"}
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
     exec(compile(source, file, "exec"), namespace)
-    kernel, rng = namespace["kernel"], np.random.default_rng(seed)
+    return namespace["kernel"]
+
+
+def check(seed, target):
+    source, inputs, shape, formula = written(seed)
+    kernel, rng = kernel_of(source, seed), np.random.default_rng(seed)
     config = random_config(kernel, target, seed, largest=16)
     functions = {"ref": runner(kernel, "ref", **config)}
     try:

@@ -97,14 +97,18 @@ def map_axes(part: Part, change: Callable[[p.Axis], p.Axis]) -> Part:
     return _map_kind(part, p.Axis, change)
 
 
+def at_block_sizes(expr: Expr, sizes: Sequence[int]) -> Expr:
+    variables = {p.block_variable(number).data: size for number, size in enumerate(sizes)}
+    constants = {name: const(variables[name]) for name in expr.free & variables.keys()}
+    return rewrite(substitute(expr, constants), lambda part: (fold(part) if part.args else None) or part)
+
+
 def with_block_sizes(program: p.Program, sizes: Sequence[int]) -> p.Program:
     """With a constant in place of each block variable, and those sizes as `given`."""
-    constants = {p.block_variable(number).data: const(size) for number, size in enumerate(sizes)}
+    names = {p.block_variable(number).data for number in range(len(sizes))}
 
     def change(expr: Expr) -> Expr:
-        if constants.keys().isdisjoint(expr.free):
-            return expr
-        return rewrite(substitute(expr, constants), lambda part: (fold(part) if part.args else None) or part)
+        return expr if names.isdisjoint(expr.free) else at_block_sizes(expr, sizes)
 
     chosen = (dataclasses.replace(each, given=size) for each, size in zip(program.block_sizes, sizes, strict=True))
     return dataclasses.replace(program, body=map_exprs(program.body, change), block_sizes=tuple(chosen))

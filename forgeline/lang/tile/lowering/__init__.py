@@ -10,6 +10,7 @@ from forgeline.contract.target import Target
 from forgeline.ir.depth import deep_recursion
 from forgeline.ir.module import Module
 from forgeline.lang.tile.lowering.calls import with_scalar_calls
+from forgeline.lang.tile.lowering.fitting import lower_to_fit
 from forgeline.lang.tile.program import Program
 from forgeline.lang.tile.visit import with_block_sizes
 
@@ -31,9 +32,8 @@ def lower(program: Program, name: str, target: Target) -> Module:
     if not all(sizes):
         sizes = suggested_configs(program, target)[0]["block_sizes"]
     with deep_recursion():
-        module: Module = importlib.import_module(_back_end(target)).lower(
-            with_block_sizes(program, sizes), name, target
-        )
+        back_end = importlib.import_module(_back_end(target))
+        module = lower_to_fit(with_block_sizes(program, sizes), lambda each: back_end.lower(each, name, target))
     if program.routines:
         return replace(module, body=with_scalar_calls(module.body), routines=program.routines)
     return module

@@ -8,8 +8,11 @@ from typing import Any
 
 from forgeline.contract.target import Target
 from forgeline.ir.expr import Op
+from forgeline.ir.gpus import most_shared_bytes
+from forgeline.ir.instructions import AMPERE
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile import visit
+from forgeline.lang.tile.lowering.cuda.layout import WARP_SIZE, WIDEST_BYTES, log2, most_registers
 
 # The elements of a tile, how many of them lie along a row, and the warps.
 _STREAMING = ((2048, 256, 4), (4096, 1024, 4), (1024, 128, 4), (8192, 512, 8), (16384, 4096, 16), (512, 64, 2))
@@ -21,6 +24,8 @@ _PRODUCTS = ((64, 128, 16, 4), (128, 128, 16, 8), (64, 64, 16, 4), (64, 64, 32, 
 _COLUMNS = 32  # Beside a `:` axis that is not the innermost.
 _MANY_LOADS = 6
 _SPAN = 1 << 15  # Of a tile that only bounds inner loops.
+_LEAST_PIECE = 32  # A `:` axis up to this size stays whole, and a longer one beside a product is walked in such pieces.
+_LONGEST_OPERAND = 256  # Beside a product, a `:` axis of constant size stays whole up to this.
 
 
 class Blocks:
@@ -28,7 +33,7 @@ class Blocks:
 
     def __init__(self, program: p.Program) -> None:
         self._declared = program.block_sizes
-        self._numbers = {p.block_variable(number): number for number in range(len(program.block_sizes))}
+        self._numbers = {p.block_variable(number).data: number for number in range(len(program.block_sizes))}
         self.sizes = [each.given or each.low for each in program.block_sizes]
         self.operations = list(visit.walk(program.body))
         stored = [each.shape for each in self.operations if isinstance(each, p.Store)]
@@ -36,12 +41,17 @@ class Blocks:
 
     def of(self, axes: Iterable[p.Axis | None]) -> list[int]:
         """The numbers of the block sizes that these axes have."""
-        return list(dict.fromkeys(self._numbers[axis.size] for axis in axes if axis and axis.size in self._numbers))
+        sizes = [axis.size for axis in axes if axis and axis.size.free <= self._numbers.keys()]
+        return list(dict.fromkeys(self._numbers[name] for size in sizes for name in sorted(size.free)))
 
     def size(self, axis: p.Axis) -> int | None:
         if axis.size.op is Op.CONST:
             return int(axis.size.data)
-        return self.sizes[self._numbers[axis.size]] if axis.size in self._numbers else None
+        if not axis.size.free <= self._numbers.keys():
+            return None
+        if axis.size.op is Op.VAR:
+            return self.sizes[self._numbers[axis.size.data]]
+        return max(int(visit.at_block_sizes(axis.size, self.sizes).data), 1)
 
     def grow(self, numbers: Sequence[int], most: int, budget: float = math.inf) -> None:
         """In turn, up to `most` each, while no tile that has them is over the budget."""
@@ -71,10 +81,60 @@ class Blocks:
             warps *= 2
         return warps
 
+    def _halve(self, shapes: Sequence[p.Shape]) -> bool:
+        """The largest size that these shapes have, of those that can be smaller."""
+        numbers = self.of(axis for shape in shapes for axis in shape)
+        free = [n for n in numbers if self.sizes[n] > (self._declared[n].given or self._declared[n].low)]
+        if free:
+            self.sizes[max(free, key=self.sizes.__getitem__)] //= 2
+        return bool(free)
+
+    def _extents(self, shape: p.Shape, has_products: bool) -> list[int]:
+        """As they are held: powers of two, and with a `:` axis in its pieces."""
+        longest, piece = (_LONGEST_OPERAND, _LEAST_PIECE) if has_products else (_LEAST_PIECE, 1)
+        sizes = [(self.size(axis), axis.size is axis.length and not self.of([axis])) for axis in shape]
+        return [piece if not size or (is_whole and size > longest) else 1 << log2(size) for size, is_whole in sizes]
+
+    def shrink(self, warps: int, target: Target) -> None:
+        """Sizes are chosen for the tiles that matter most, which can make others too large for the GPU."""
+        for loop in self.operations:
+            if isinstance(loop, p.Loop) and loop.is_parallel:
+                self._shrink_loop(loop, most_registers(warps) * 4 * warps * WARP_SIZE, target)
+
+    def _shrink_loop(self, loop: p.Loop, register_bytes: int, target: Target) -> None:
+        shared_bytes, has_tensor_cores = most_shared_bytes(target.cuda_archs)[0], target.cubin_archs[0] >= AMPERE
+        operations = list(visit.walk(loop.body))
+        products = [each for each in operations if isinstance(each, p.Dot)]
+
+        def staged_bytes(shape: p.Shape, size: int) -> int:
+            *outer, row = self._extents(shape, bool(products)) or [1]
+            return math.prod(outer) * (row * size + WIDEST_BYTES * (row * size > WIDEST_BYTES))
+
+        limits = [(value, register_bytes) for value in visit.values(loop.body).values()]
+        # These come about in other threads than a product's result, and meet it by way of shared memory.
+        joined = [each.result for each in operations if products and isinstance(each, p.Reduce | p.Scan)]
+        for value, limit in (*limits, *((each, shared_bytes // 2) for each in joined)):
+            while math.prod(self._extents(value.shape, bool(products))) * value.type.bytes > limit:
+                if not self._halve([value.shape]):
+                    break
+        staged = [([each.source.shape], each.source.type.bytes) for each in operations if isinstance(each, p.Take)]
+        for each in products:
+            is_on_cores = has_tensor_cores and is_half(each)
+            staged.append(([each.left.shape, each.right.shape], (each.left if is_on_cores else each.result).type.bytes))
+        for shapes, size in staged:
+            # What no block size can make fit is walked in smaller pieces instead.
+            if sum(staged_bytes(shape, size) for shape in shapes if not self.of(shape)) < shared_bytes:
+                while sum(staged_bytes(shape, size) for shape in shapes) > shared_bytes and self._halve(shapes):
+                    pass
+
     def finished(self) -> list[int]:
         in_shapes = self.of(axis for shape in self.shapes for axis in shape)
         self.grow([number for number in range(len(self.sizes)) if number not in in_shapes], _SPAN)
         return self.sizes
+
+
+def is_half(product: p.Dot) -> bool:
+    return product.left.type.is_float and product.left.type.bits == 16
 
 
 def suggested_configs(program: p.Program, target: Target) -> list[dict[str, Any]]:
@@ -91,6 +151,9 @@ def suggested_configs(program: p.Program, target: Target) -> list[dict[str, Any]
         configs = [_for_whole_rows(Blocks(program), *each) for each in (*first, *_WHOLE_ROWS)]
     else:
         configs = [_for_streaming(Blocks(program), *each) for each in _STREAMING]
+    for config in configs:
+        blocks.sizes = config["block_sizes"]
+        blocks.shrink(config["num_warps"], target)
     return [config for place, config in enumerate(configs) if config not in configs[:place]]
 
 

@@ -9,7 +9,7 @@ from forgeline.contract.target import Target
 from forgeline.ir.instructions import AMPERE
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile import visit
-from forgeline.lang.tile.lowering.cuda.defaults import Blocks, grow_streaming
+from forgeline.lang.tile.lowering.cuda.defaults import Blocks, grow_streaming, is_half
 
 
 class _Shape(NamedTuple):
@@ -41,7 +41,7 @@ def has_tensor_products(program: p.Program, target: Target) -> bool:
 
 def _products(body: p.Operations) -> list[p.Dot]:
     dots = (each for each in visit.walk(body) if isinstance(each, p.Dot))
-    return [dot for dot in dots if dot.left.type.is_float and dot.left.type.bits == 16]
+    return [dot for dot in dots if is_half(dot)]
 
 
 def product_configs(program: p.Program) -> list[dict[str, Any]]:
