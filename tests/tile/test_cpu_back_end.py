@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from forgeline.contract.errors import ForgelineError
-from forgeline.ir.expr import Op
+from forgeline.ir.expr import Op, constant_of
 from forgeline.ir.interpreter import run_module
 from forgeline.ir.stmt import Allocate, Memory, Store, TileProduct
 from forgeline.ir.verifier import verify
@@ -15,6 +15,7 @@ from generators.tiles.attention import attention
 from generators.tiles.pointwise import swiglu
 from generators.tiles.products import matmul
 from generators.tiles.rows import layer_norm, softmax
+from generators.tiles.sums import long_sum
 from tests.support.lowering import statements
 from tests.support.tiles import define, given, numbers, result, strided, unset
 from tests.tile import random_dataflow
@@ -131,3 +132,29 @@ def test_a_large_output_is_streamed_at_any_alignment(type_):
     room = np.full((len(x), 1031 + 2), -1, type_)
     doubled(x, room[:, 1:-1])
     assert (room[:, 1:-1] == x + x).all() and (room[:, [0, -1]] == -1).all()
+
+
+@tl.kernel
+def wide_totals(x: given("m n"), out: result("m 4")):
+    width = tl.register_block_size(x.shape[1])
+    for rows in tl.tile(x.shape[0]):
+        sums = tl.zeros([rows, width])
+        peaks, from_one, squared = tl.full([rows, width], 2.5), tl.ones([rows, width]), sums
+        for columns in tl.tile(x.shape[1], block_size=width):
+            values = x[rows, columns]
+            sums, peaks = values + sums, tl.maximum(peaks, values)
+            from_one, squared = from_one + values, squared + values
+        for place, total in enumerate([sums.sum(1), peaks.amax(1), from_one.sum(1), (squared**2).sum(1)]):
+            out[rows, place] = total
+
+
+def test_a_wide_accumulator_that_is_only_reduced_takes_no_memory():
+    module = module_of(long_sum, **floats("x"), block_sizes=[65536, 4096, 2, 2])
+    assert all((constant_of(each.size) or 0) < 4096 for each in statements(module.body, Allocate))
+    function = wide_totals.compile_to_callable("host", {"block_sizes": [512, 2]})
+    for n in (0, 7, 1031):
+        x, out = numbers(3, n), unset(3, 4)
+        function(x, out)
+        lanes = np.pad(x, ((0, 0), (0, 1536 - n))).reshape(3, 3, 512).sum(1)
+        expected = [x.sum(1), x.max(1, initial=2.5), x.sum(1) + 512, (lanes**2).sum(1)]
+        np.testing.assert_allclose(out.T, expected, rtol=1e-5, atol=1e-4)

@@ -10,6 +10,7 @@ from forgeline.ir.module import Module
 from forgeline.lang.tile.lowering.cpu.checked import without_checked_masks
 from forgeline.lang.tile.lowering.cpu.processor import Processor
 from forgeline.lang.tile.lowering.cpu.tasks import lower_parallel
+from forgeline.lang.tile.lowering.cpu.totals import with_early_totals
 from forgeline.lang.tile.lowering.cpu.workspace import LONGEST_WHOLE_AXIS
 from forgeline.lang.tile.lowering.host import lower_host
 from forgeline.lang.tile.lowering.rolling import rolled
@@ -27,6 +28,6 @@ def lower(program: Program, name: str, target: Target) -> Module:
     processor = Processor.of(target)
     if not target.has("no_asserts"):
         program = dataclasses.replace(program, body=without_checked_masks(program.body))
-    program = rolled(program, _piece)
+    program = rolled(with_early_totals(program), _piece)
     body = lower_host(program, lambda loop: lower_parallel(loop, processor, program.signature))
     return Module(name, target, program.signature, body, is_flat=True, is_hoisted=True)

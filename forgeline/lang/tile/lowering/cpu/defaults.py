@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from forgeline.contract.target import Target
 from forgeline.ir.expr import constant_of
 from forgeline.lang.tile import program as p
+from forgeline.lang.tile.lowering.cpu.totals import with_early_totals
 from forgeline.lang.tile.lowering.cpu.workspace import LONGEST_WHOLE_AXIS
 from forgeline.lang.tile.visit import values, walk
 
@@ -34,6 +35,7 @@ _PLANS = (
 
 def suggested_configs(program: p.Program, target: Target) -> list[dict[str, Any]]:
     """The plans suit all of today's processors, since a product cuts its tiles up further for the target's caches."""
+    program = with_early_totals(program)
     found = dict.fromkeys(tuple(_Chooser(program, plan).sizes()) for plan in _PLANS)
     return [{"block_sizes": list(sizes)} for sizes in found]
 
