@@ -192,3 +192,38 @@ def test_ref_values_can_be_kept_and_looked_at_as_arrays():
 
     kernel.ref(np.arange(3, dtype=np.float32))
     assert (seen[0].tolist(), seen[0].shape, np.max(seen[0]), str(seen[0])) == ([0, 2, 4], (3,), 4, "[0. 2. 4.]")
+
+
+@ways
+def test_a_slice_of_one_block_is_the_tile_and_a_range_can_be_reversed(way):
+    @tl.kernel
+    def kernel(x: given("n"), out: result("2")):
+        n = x.shape[0]
+        block = tl.register_block_size(n)
+        for _ in tl.grid(1):
+            lanes, horner = tl.zeros([block]), 0.0
+            for t in tl.tile(n, block_size=block):
+                lanes += x[t.begin : t.begin + block]
+            for i in reversed(range(1, n, 2)):
+                horner = horner * 2 + x[i]
+            for i in reversed(range(2, n)):
+                horner = horner * 2 + x[i]
+            out[0], out[1] = lanes.sum(), horner
+
+    function = with_blocks(kernel, way)
+    for n in (0, 5, 10):
+        x, out = numbers(n), unset(2)
+        function(x, out)
+        np.testing.assert_allclose(out, [x.sum(), np.polyval([*x[1::2][::-1], *x[2:][::-1]], 2)], rtol=1e-4)
+
+
+def test_ref_splits_a_partial_tile_that_is_as_long_as_a_pair():
+    @tl.kernel
+    def kernel(x: given("n"), out: result("half")):
+        for t in tl.tile(len(x), block_size=8):
+            even, odd = tl.split(x[t].reshape(4, 2))
+            out[t.begin // 2 : t.end // 2] = even * odd
+
+    x, out = numbers(10), unset(5)
+    kernel.ref(x, out, config=tl.Config(block_sizes=[]))
+    np.testing.assert_allclose(out, x[::2] * x[1::2])

@@ -52,6 +52,8 @@ EVERYWHERE = [
     ("!tl.register_block_size(64, 8)", tl.IncorrectTileUsage, "must be at least 64, not 8"),
     ("!for t in tl.tile(m, block_size=0):;>pass", tl.IncorrectTileUsage, "must be at least 1, not 0"),
     ("!tl.register_block_size(2.5)", tl.IncorrectTileUsage, "the max of register_block_size must be"),
+    ("!tl.register_block_size(x)", tl.IncorrectTileUsage, "must be a 32-bit integer, not the tensor x"),
+    ("!for t in reversed(tl.tile(m)):;>pass", tl.IncorrectTileUsage, "only a range can be reversed"),
     ("!tl.register_block_size('n')", tl.IncorrectTileUsage, "the max of register_block_size must be"),
     ("!tl.register_reduction_dim(x)", tl.TypeInferenceError, "x"),
     ("!tl.register_reduction_dim('n')", tl.TypeInferenceError, "must be a 32-bit integer"),

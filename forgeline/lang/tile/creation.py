@@ -84,8 +84,9 @@ def arange(start: Any, end: Any = None, step: Any = 1, *, dtype: object = None, 
     start, end = (0, start) if end is None else (start, end)
     if not isinstance(step, int | float) or step == 0:
         raise TypeInferenceError(f"the step of tl.arange must be a constant other than 0, not {step!r}")
-    if step == 1 and (own := engine.tile_between(start, end)) is not None:
-        return converted(own.index, _type(dtype, INT32))
+    for own in engine.tiles_from(start) if step == 1 else ():
+        if engine.is_true(end == own.end):
+            return converted(own.index, _type(dtype, INT32))
     if not common_type([start, end, step]).is_float:
         count = engine.simplified(maths.maximum(maths.cdiv((end - start) * (1 if step > 0 else -1), abs(step)), 0))
     elif isinstance(start, int | float) and isinstance(end, int | float):

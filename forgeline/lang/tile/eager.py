@@ -148,8 +148,8 @@ class Eager(Engine):
     def dim(self, length: Size, block: Size | None = None, most: Size | None = None) -> Dim:
         return Dim(length, length if block is None else block)
 
-    def tile_between(self, begin: Size, end: Size) -> Tile | None:
-        return next((tile for tiles in self._open for tile in tiles if tile.begin is begin and tile.end == end), None)
+    def tiles_from(self, begin: Size) -> list[Tile]:
+        return [tile for tiles in self._open for tile in tiles if tile.begin is begin]
 
     def positions(self, dim: Dim) -> TileValue:
         return TileValue(INT32, (dim,), np.arange(dim.length, dtype=np.int32))
@@ -323,7 +323,7 @@ def _scalar(name: str, given: Any, type_: Type) -> Any:
 def run(source: Source, given: Mapping[str, Any], params: Mapping[str, object], block_sizes: Any) -> None:
     if block_sizes is not None and not isinstance(block_sizes, list | tuple):
         raise ForgelineError(f"block_sizes must be a list, not {block_sizes!r}")
-    uses, engine = arguments.tensor_uses(source), Eager(block_sizes)
+    uses, engine = arguments.tensor_uses(source), Eager(block_sizes or None)
     values: dict[str, Any] = {name: params[name] for name in source.params}
     for each in reading.signature_of(source, params, noalias=True).arguments:
         name, type_ = each.name, Type.parse(each.type)

@@ -99,8 +99,8 @@ class Engine(ABC):
         """An axis of this length. It may be a partial tile of `block` elements, and never has more than `most`."""
 
     @abstractmethod
-    def tile_between(self, begin: Size, end: Size) -> Tile | None:
-        """The tile of an open loop whose own `begin` and `end` these are."""
+    def tiles_from(self, begin: Size) -> list[Tile]:
+        """The tiles of open loops whose own `begin` this is."""
 
     @abstractmethod
     def positions(self, dim: Dim) -> TileValue:

@@ -16,7 +16,7 @@ from forgeline.lang.tile import maths
 from forgeline.lang.tile.elementwise import lifted
 from forgeline.lang.tile.engine import current
 from forgeline.lang.tile.errors import ShapeMismatch, TypeInferenceError
-from forgeline.lang.tile.loops import Tile, as_size, dim_of
+from forgeline.lang.tile.loops import Tile, as_size, dim_of, ends_at
 from forgeline.lang.tile.value import UNIT, Dim, RunTimeInt, Size, TileValue, plain_number
 
 
@@ -74,8 +74,9 @@ def cut(item: slice, dim: Dim) -> Cut:
     first = 0 if item.start is None else as_size(item.start, "a bound of a slice")
     if item.stop is not None and step == 1 and engine.is_true(first >= 0):
         last = as_size(item.stop, "a bound of a slice")
-        if (own := engine.tile_between(first, last)) is not None:
-            return Cut(first, 1, dim_of(own))
+        for own in engine.tiles_from(first):
+            if ends_at(own, last, dim.length):
+                return Cut(first, 1, dim_of(own))
         block = engine.simplified(last - first) if engine.is_true(last >= first) else None
     if (type(block) is int and block == 1) or (item.stop is None and type(first) is int and first == -1):
         return Cut(scalar_index(first, dim.length), 1, UNIT)  # So that it broadcasts. The element must then exist.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from forgeline.ir.stmt import Fault
@@ -98,6 +98,14 @@ def dim_of(tile: Tile) -> Dim:
     return dim
 
 
+def ends_at(tile: Tile, stop: Size, extent: Size) -> bool:
+    """Whether a slice from the tile's begin to `stop`, of an axis of this extent, is the tile itself."""
+    is_true, block = current().is_true, tile.block_size
+    if is_true(stop == tile.end):
+        return True
+    return is_true(stop == tile.begin + block) and is_true(extent == tile._span.end) and not is_true(block == 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Span:
     begin: Size
@@ -117,11 +125,22 @@ class Tiling:
     def __iter__(self) -> Iterator[Any]:
         return map(self.item, current("a loop over tiles").turns(self))
 
+    def __reversed__(self) -> Tiling:
+        if not self.is_range:
+            raise IncorrectTileUsage(
+                "only a range can be reversed; to walk an axis backwards, index with n - 1 - t.index"
+            )
+        (span,), item = self.spans, self.item
+        last = span.begin + span.end - 1
+        return replace(self, item=lambda tiles: item([Tile(span, last - tiles[0].begin, lambda _: None)]))
+
 
 def as_size(given: Any, what: str, error: type[Exception] = TypeInferenceError) -> Size:
     """An int, or an int32 scalar."""
     if isinstance(given, Tile):
         _misused()
+    if hasattr(type(given), "as_tile") and not isinstance(given, TileValue) and given.dims:
+        raise error(f"{what} must be a 32-bit integer, not the tensor {given.label}; for its sizes, use its shape")
     value = given.as_tile() if hasattr(type(given), "as_tile") else given
     if isinstance(value, TileValue) and value.type.is_integer and all(dim.is_unit for dim in value.dims):
         value = value.scalar()

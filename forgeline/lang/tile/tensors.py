@@ -164,9 +164,15 @@ def _access(tensor: Any, index: Any, extra_mask: Operand, verb: str) -> tuple[li
     return indices, mask
 
 
+def _is_wider(own: Dim, outer: Dim) -> bool:
+    """In `ref` mode, a partial tile and the slice that it goes to may both have one element by chance."""
+    is_by_chance = isinstance(own.length, int) and own.length == 1
+    return outer.is_unit and not own.is_unit and not is_by_chance
+
+
 def within(value: TileValue, whole: TileValue, what: str) -> TileValue:
     """The value, broadcast to the shape of an access. It may not make that larger."""
-    if any(outer.is_unit and not own.is_unit for own, outer in zip(value.dims, whole.dims, strict=True)):
+    if any(_is_wider(own, outer) for own, outer in zip(value.dims, whole.dims, strict=True)):
         raise ShapeMismatch(f"{what} has the shape {shape_text(value.dims)}, but goes to {shape_text(whole.dims)}")
     return current().expanded(value, whole.dims)
 

@@ -153,12 +153,17 @@ def _product(sizes: Sequence[Size]) -> Size:
     return functools.reduce(lambda a, b: a * b, sizes, 1)
 
 
-def _is_same(old: Dim, new: Dim | None) -> bool:
-    """A block size, given for a tile's own axis, means that axis."""
+def _is_same(old: Dim, new: Dim | None, *, is_in_blocks: bool) -> bool:
+    """A block size, given for a tile's own axis, means that axis.
+
+    Where the new shape `is_in_blocks`, a partial tile that is as long as one of its sizes is so only by chance.
+    """
     if new is None or (old.is_tile and new.is_tile):
         return new is not None and old.tile is new.tile
     is_true = current().is_true
-    return is_true(old.length == new.length) or (old.is_tile and is_true(old.size == new.length))
+    if old.is_tile and is_true(old.size == new.length):
+        return True
+    return is_true(old.length == new.length) and not (is_in_blocks and old.is_tile and is_true(old.size > new.size))
 
 
 def _regrouped(
@@ -201,8 +206,10 @@ def reshape(input: Operand, *shape: Any) -> Any:
     old = [n for n, dim in enumerate(value.dims) if not dim.is_unit]
     new = [n for n, dim in enumerate(asked) if dim is None or not dim.is_unit]
     kept: dict[int, int] = {}
+    room, asked_room = (_product([dim.size for dim in dims if dim]) for dims in (value.dims, asked))
+    is_same = functools.partial(_is_same, is_in_blocks=current().is_true(room == asked_room))
     for end in (0, -1):
-        while old and new and (_is_same(value.dims[old[end]], asked[new[end]]) or _is_only_free(old, new, asked)):
+        while old and new and (is_same(value.dims[old[end]], asked[new[end]]) or _is_only_free(old, new, asked)):
             kept[new.pop(end)] = old.pop(end)
     between = _regrouped(value, [value.dims[n] for n in old], [asked[n] for n in new], mismatch) if old or new else []
     dims = [

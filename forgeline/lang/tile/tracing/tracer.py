@@ -149,12 +149,9 @@ class Tracer(Engine):
             raise TypeInferenceError("a size must be known before the loops start, or be that of a Tile")
         return self.axes.dim(expr, size)
 
-    def tile_between(self, begin: Size, end: Size) -> Tile | None:
-        for tile in self._tiles:
-            is_sized = tile._dim is not None and tile._dim.is_tile and isinstance(begin, TileValue)
-            if is_sized and begin.data is tile.begin.data and self.is_true(end == tile.end):
-                return tile
-        return None
+    def tiles_from(self, begin: Size) -> list[Tile]:
+        sized = [tile for tile in self._tiles if tile._dim is not None and tile._dim.is_tile]
+        return [tile for tile in sized if isinstance(begin, TileValue) and begin.data is tile.begin.data]
 
     def positions(self, dim: Dim) -> TileValue:
         return TileValue(INT32, (dim,), dim.axis.position if dim.axis else ZERO)
