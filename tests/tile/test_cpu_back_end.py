@@ -158,3 +158,20 @@ def test_a_wide_accumulator_that_is_only_reduced_takes_no_memory():
         lanes = np.pad(x, ((0, 0), (0, 1536 - n))).reshape(3, 3, 512).sum(1)
         expected = [x.sum(1), x.max(1, initial=2.5), x.sum(1) + 512, (lanes**2).sum(1)]
         np.testing.assert_allclose(out.T, expected, rtol=1e-5, atol=1e-4)
+
+
+def test_default_tiles_are_small_where_each_element_is_much_work():
+    @tl.kernel
+    def kernel(x: given("m n"), running: result("m n")):
+        for columns in tl.tile(x.shape[1]):
+            state = tl.zeros([columns])
+            for row in range(x.shape[0]):
+                running[row, columns] = state = state * 0.5 + x[row, columns]
+
+    @tl.kernel
+    def chunked(x: given("m 16"), out: result("m 16")):
+        for rows in tl.tile(x.shape[0]):
+            out[rows, :] = (x[rows, :] @ x[rows, :].T) @ x[rows, :]
+
+    assert define(kernel).params["block_sizes"] <= [1024]
+    assert define(chunked).params["block_sizes"] <= [64]

@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from forgeline.contract.target import Target
-from forgeline.ir.expr import constant_of
+from forgeline.ir.expr import ONE, constant_of
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cpu.totals import with_early_totals
 from forgeline.lang.tile.lowering.cpu.workspace import LONGEST_WHOLE_AXIS
@@ -56,6 +56,10 @@ class _Chooser:
         plan, dots = self._plan, [op for op in self._operations if isinstance(op, p.Dot)]
         height, width, depth = plan.product
         for dot in dots:
+            rows, columns = dot.result.shape[-2:]
+            if rows.length is columns.length:  # A tile with itself, so the work on each element grows with its size.
+                self._choose(rows, width // 4)
+        for dot in dots:
             self._choose(dot.axis, depth)
         for dot in dots:
             *batch, rows, columns = dot.result.shape
@@ -68,6 +72,10 @@ class _Chooser:
         for carry in (carry for loop in self._loops for carry in loop.carries):
             for axis in set(carry.value.shape[-1:]) - set(carry.initial.shape):
                 self._choose(axis, plan.width)
+        for loop in self._loops if not dots else ():
+            for carry in loop.carries if all(span.axis.size is ONE for span in loop.ranges) else ():
+                if carry.value.shape and self._parallel.issuperset(carry.value.shape):
+                    self._fill(carry.value.shape, 2 * plan.width)  # Each element is a long chain of steps.
         is_one_pass = not any(isinstance(op, p.Reduce | p.Scan | p.Dot | p.Take) for op in self._operations)
         shapes = {value.shape: None for value in values(self._program.body).values() if value.shape}
         for shape in sorted(shapes, key=len, reverse=True):
