@@ -82,6 +82,7 @@ _OUTPUTS: dict[str, Callable[[_Compilation], bytes | str]] = {
 }
 
 
+@rare_collections()
 def compile_definition(
     definition: Definition,
     name: str,
@@ -96,8 +97,7 @@ def compile_definition(
         if kind not in _OUTPUTS:
             raise ForgelineError(f"{name}: cannot emit '{kind}'{suggestion(kind, _OUTPUTS)}")
     made = _Compilation(definition, name, symbol or name, namespace)
-    with rare_collections():
-        outputs = {kind: _OUTPUTS[kind](made) for kind in kinds}
+    outputs = {kind: _OUTPUTS[kind](made) for kind in kinds}
     return {kind: output.encode() if isinstance(output, str) else output for kind, output in outputs.items()}
 
 

@@ -63,6 +63,10 @@ class Function(Builder):
         self._loaded: dict[Expr, Value] = {}
         self._loaded_from: dict[frozenset[str], list[Expr]] = {}
 
+    def finish(self, prefix: str, name: str, parameters: Sequence[Value], attributes: str = "") -> None:
+        super().finish(prefix, name, parameters, attributes)
+        del self.unwinder  # It points back here, and the cycle would leave the whole module to the garbage collector.
+
     def find(self, name: str) -> Value | None:
         if name in self._names:
             return self._names[name]

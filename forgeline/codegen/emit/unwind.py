@@ -112,6 +112,7 @@ class Unwinder:
                 builder.jump(self._chains[cleanups[:-1]])
             else:
                 builder.emit(f"ret {builder.load('i32', self.status)}")
+        self._chains.clear()  # Their actions point back here, and would keep the whole module alive.
 
 
 class Ledger:

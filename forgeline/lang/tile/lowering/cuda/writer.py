@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping, Sequence
 
 from forgeline.arith.affine import affine_of
@@ -39,7 +40,8 @@ class Writer:
         self.alignment = Alignment(variant)
         dots = [each for each in visit.walk(variant.loop.body) if isinstance(each, p.Dot)]
         layouts = {each.result.name: plain_layouts(each, variant.warps) for each in dots} | dict(products or {})
-        self.assignment = Assignment(variant, self.alignment, layouts, self.stores_from)
+        this = weakref.proxy(self)  # A cycle would leave all that is written to the garbage collector.
+        self.assignment = Assignment(variant, self.alignment, layouts, lambda *store: this.stores_from(*store))
         self.tiles = Tiles(self.thread, self.assignment, self.alignment.runs)
         self.carried: dict[str, str] = {}  # The buffer of registers behind each carry's `value`.
         self._early_loads: dict[str, tuple[Ahead, Expr]] = {}  # With the number of their loop's turn.
