@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from forgeline.lang import tile as tl
-from tests.support.tiles import define, given, numbers, result, unset
+from tests.support.tiles import define, given, numbers, result, unset, updated
 from tests.tile import random_kernels
 
 
@@ -37,11 +37,20 @@ def product_less_peak(a: given("m k", "float16"), b: given("k n", "float16"), c:
         out[rows, columns] = total - peak
 
 
+@tl.kernel
+def product_less_branch(a: given("m k", "float16"), b: given("k n", "float16"), out: updated("m n"), twice: bool):
+    for rows, columns in tl.tile(out.shape):
+        old = out[rows, columns]
+        if twice:
+            old = old * 2
+        out[rows, columns] = a[rows, :] @ b[:, columns] - old
+
+
 def lowered(kernel, arch):
     return define(kernel, f"x86-64-linux-cuda-cuda_capability_{arch}").lower("kernel")
 
 
-@pytest.mark.parametrize("kernel", [whole_weights, pairs, product_less_peak])
+@pytest.mark.parametrize("kernel", [whole_weights, pairs, product_less_peak, product_less_branch])
 @pytest.mark.parametrize("arch", [75, 86, 90])
 def test_the_defaults_fit_each_gpu(kernel, arch):
     assert lowered(kernel, arch).kernels

@@ -111,9 +111,8 @@ class Blocks:
             return math.prod(outer) * (row * size + WIDEST_BYTES * (row * size > WIDEST_BYTES))
 
         limits = [(value, register_bytes) for value in visit.values(loop.body).values()]
-        # These come about in other threads than a product's result, and meet it by way of shared memory.
-        joined = [each.result for each in operations if products and isinstance(each, p.Reduce | p.Scan)]
-        for value, limit in (*limits, *((each, shared_bytes // 2) for each in joined)):
+        limits += [(value, shared_bytes // 2) for value in _apart_from_products(operations) if products]
+        for value, limit in limits:
             while math.prod(self._extents(value.shape, bool(products))) * value.type.bytes > limit:
                 if not self._halve([value.shape]):
                     break
@@ -131,6 +130,20 @@ class Blocks:
         in_shapes = self.of(axis for shape in self.shapes for axis in shape)
         self.grow([number for number in range(len(self.sizes)) if number not in in_shapes], _SPAN)
         return self.sizes
+
+
+def _apart_from_products(operations: Sequence[p.Operation]) -> list[p.Value]:
+    """The tiles that come about in other threads than a product's result, and so meet it by way of shared memory."""
+    following = {each.result.name for each in operations if isinstance(each, p.Dot)}
+    maps = [(each.result, each.expr.free) for each in operations if isinstance(each, p.Map)]
+    merges = [merge for each in operations if isinstance(each, p.If) for merge in each.merges]
+    carries = [carry for each in operations if isinstance(each, p.Loop) for carry in each.carries]
+    kept = [(each.result, frozenset((each.then.name, each.otherwise.name))) for each in merges]
+    kept += [(value, frozenset((each.update.name,))) for each in carries for value in (each.value, each.result)]
+    while more := {value.name for value, sources in maps + kept if not following.isdisjoint(sources)} - following:
+        following |= more
+    joined = [each.result for each in operations if isinstance(each, p.Reduce | p.Scan)]
+    return joined + [value for value, _ in kept if value.name not in following]
 
 
 def is_half(product: p.Dot) -> bool:
