@@ -227,3 +227,19 @@ def test_ref_splits_a_partial_tile_that_is_as_long_as_a_pair():
     x, out = numbers(10), unset(5)
     kernel.ref(x, out, config=tl.Config(block_sizes=[]))
     np.testing.assert_allclose(out, x[::2] * x[1::2])
+
+
+@ways
+def test_axes_of_an_empty_tensor_can_be_merged(way):
+    @tl.kernel
+    def kernel(x: given("b m n"), out: result("rows n")):
+        b, m, n = x.shape
+        merged = x.view(b * m, n)
+        for rows in tl.tile(b * m):
+            out[rows, :] = merged[rows, :]
+
+    function = runner(kernel, way)
+    for m in (0, 3):
+        x, out = numbers(2, m, 5), unset(2 * m, 5)
+        function(x, out)
+        np.testing.assert_array_equal(out, x.reshape(2 * m, 5))

@@ -208,7 +208,9 @@ def reshape(input: Operand, *shape: Any) -> Any:
     kept: dict[int, int] = {}
     room, asked_room = (_product([dim.size for dim in dims if dim]) for dims in (value.dims, asked))
     is_same = functools.partial(_is_same, is_in_blocks=current().is_true(room == asked_room))
-    for end in (0, -1):
+    # With no elements, the axes that are left between need not hold as many as those that they become.
+    is_empty = None not in asked and len(old) != len(new) and current().is_true(room == 0)
+    for end in () if is_empty else (0, -1):
         while old and new and (is_same(value.dims[old[end]], asked[new[end]]) or _is_only_free(old, new, asked)):
             kept[new.pop(end)] = old.pop(end)
     between = _regrouped(value, [value.dims[n] for n in old], [asked[n] for n in new], mismatch) if old or new else []
