@@ -189,8 +189,8 @@ def as_number(value: object) -> bool | int | float | None:
         return int(value)
     if isinstance(value, numbers.Real):
         return float(value)
-    is_numpy_scalar = getattr(value, "shape", None) == () and hasattr(value, "item")
-    return as_number(value.item()) if is_numpy_scalar else None  # type: ignore[attr-defined]
+    item = value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else None
+    return item if isinstance(item, int | float) else None  # A traced scalar's item is itself.
 
 
 def to_ir(value: object, what: str = "a value in an expression") -> ir.Expr:

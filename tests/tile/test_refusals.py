@@ -111,6 +111,7 @@ WHEN_BUILDING = [
     (LOOP + "!out[t, :] = scal", fl.HalideError, "name 'scal' is not defined; did you mean 'scale'?"),
     (LOOP + "!tl.sigmod(1)", fl.HalideError, "did you mean 'sigmoid'?"),
     ("!with open(p):;>pass", fl.HalideError, "is not supported in a tile kernel"),
+    (f"!{TUNABLE}('a', tl.PowerOfTwoFragment(2, m))", tl.RegisterTunableArgTypes, "high"),
     ("def again():;>!again();again()", fl.HalideError, "nested only 24 deep"),
 ]
 
