@@ -20,7 +20,8 @@ MODULES = {"fl": "forgeline", "tl": "forgeline.lang.tile", "el": "forgeline.lang
 # Members that other modules of ours reach, and that no page documents.
 INTERNAL = re.compile(
     r"\.(of|ir|frozen|role|checked|clamped|as_tile)\b|Fragment\.values"
-    r"|^el\..*\.([A-Z]{2,}|action|place|kinds|is_pair|has_default|option_names|successor|is_variable|alike|expr|symbol)\b"
+    r"|^el\..*\.([A-Z]{2,}|action|place|kinds|is_pair|has_default|option_names|successor"
+    r"|is_variable|is_for_factors|alike|expr|symbol)\b"
 )
 
 
@@ -41,25 +42,25 @@ def _parameters(function):
     return str(inspect.Signature(bare)).replace("=Ellipsis", "=")
 
 
-def _members(owner, name):
-    if issubclass(owner, enum.Enum):
-        yield from (f"{name}.{member}" for member in owner.__members__)
+def _members(cls, name, public):
+    """Its own, and those of its private bases."""
+    if issubclass(cls, enum.Enum):
+        yield from (f"{name}.{member}" for member in cls.__members__)
         return
-    for key, member in vars(owner).items():
+    elsewhere = {base for parent in cls.__mro__[1:] if parent in public for base in parent.__mro__}
+    owners = [base for base in reversed(cls.__mro__) if _is_ours(base) and base not in elsewhere]
+    for key, member in {key: member for owner in owners for key, member in vars(owner).items()}.items():
         if key in ("__init__", "__call__") or not key.startswith("_"):
             yield f"{name}.{key}{_parameters(getattr(member, '__func__', member))}"
 
 
 def _python():
     for prefix, module in zip(MODULES, map(importlib.import_module, MODULES.values()), strict=True):
-        listed = set()
-        for name in sorted(module.__all__):
-            value = getattr(module, name)
-            yield f"{prefix}.{name}{_parameters(value)}"
-            for owner in filter(_is_ours, value.__mro__) if inspect.isclass(value) else ():
-                if owner not in listed:
-                    listed.add(owner)
-                    yield from _members(owner, f"{prefix}.{owner.__name__}")
+        values = {f"{prefix}.{name}": getattr(module, name) for name in module.__all__}
+        classes = {name: value for name, value in values.items() if inspect.isclass(value)}
+        yield from (name + _parameters(value) for name, value in values.items())
+        for name, cls in classes.items():
+            yield from _members(cls, name, set(classes.values()))
 
 
 def _rules():
