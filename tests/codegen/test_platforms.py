@@ -69,9 +69,9 @@ def test_a_target_without_a_back_end_is_refused():
         Artifacts(module_of([result("out", t.INT32)], target=Target.parse("powerpc-64-linux")))
 
 
-@pytest.mark.parametrize("type_", TYPES, ids=str)
-def test_operations_match_the_interpreter_on_arm(type_, compiled_for_arm):
-    table = OperationTable(type_, 8, Target.parse("arm-64-linux"))
+@pytest.mark.parametrize(("type_", "lanes"), [*((each, 8) for each in TYPES), (t.INT64, 3)], ids=str)
+def test_operations_match_the_interpreter_on_arm(type_, lanes, compiled_for_arm):
+    table = OperationTable(type_, lanes, Target.parse("arm-64-linux"))
     table.check(compiled_for_arm(table.module))
 
 

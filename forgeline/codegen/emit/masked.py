@@ -72,6 +72,11 @@ def load(builder: Builder, type_: Type, first: Value, mask: Value, offsets: Valu
     return call_outlined(builder, "load_if", stored, body, *arguments, memory="argmem: read")
 
 
+def must_store_by_lane(machine: Machine, type_: Type) -> bool:
+    """LLVM 22 aborts on a store of three bytes that it finds to be truncated from 64 bits."""
+    return machine.family == "arm64" and type_.lanes == 3 and type_.bytes == 1
+
+
 def store(builder: Builder, type_: Type, value: Value, first: Value, mask: Value, offsets: Value | None) -> None:
     def by_lane(inner: Builder, value: Value, first: Value, mask: Value, *offsets: Value) -> None:
         for lane in range(type_.lanes):
@@ -85,7 +90,7 @@ def store(builder: Builder, type_: Type, value: Value, first: Value, mask: Value
         by_lane(inner, value, first, mask)
 
     arguments = (value, first, mask) if offsets is None else (value, first, mask, offsets)
-    if type_.lanes == 1 or builder.machine.family == "gpu":
+    if type_.lanes == 1 or builder.machine.family == "gpu" or must_store_by_lane(builder.machine, type_):
         by_lane(builder, *arguments)
     elif offsets is None and _has_instruction(builder.machine, type_):
         builder.call("void", _native_name("store", type_), value, first, i32(type_.bytes), mask)

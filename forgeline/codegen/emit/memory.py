@@ -34,7 +34,12 @@ def _read(fn: Function, buffer: str, type_: Type, pointer: Value) -> Value:
 
 
 def _write(fn: Function, buffer: str, type_: Type, value: Value, pointer: Value) -> None:
-    fn.emit(f"store {value}, {pointer}, {_qualities(fn, buffer, type_)}")
+    if not masked.must_store_by_lane(fn.machine, type_):
+        fn.emit(f"store {value}, {pointer}, {_qualities(fn, buffer, type_)}")
+        return
+    for lane in range(type_.lanes):
+        address = fn.offset(pointer, stored_type_name(type_.element), lane)
+        _write(fn, buffer, type_.element, lanes.extract(fn, value, lane), address)
 
 
 def _reversed(fn: Function, vector: Value) -> Value:
