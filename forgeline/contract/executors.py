@@ -37,7 +37,7 @@ class _Worker:
         installed_in = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         # In a session of its own, so that Ctrl-C reaches only the build, which then ends workers in good order.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START_WORKER, installed_in, "warm" if warm else "cold"],
+            [sys.executable, "-P", "-u", "-c", _START_WORKER, installed_in, "warm" if warm else "cold"],
             cwd=root,
             env={**os.environ, "PYTHONHASHSEED": "0", "FL_OUTER_HASH_SEED": os.environ.get("PYTHONHASHSEED", "")},
             stdin=subprocess.PIPE,

@@ -67,7 +67,9 @@ class Project:
 
     def environment(self):
         # Without bytecode, each of the hundreds of builds would compile Forgeline itself again.
-        return {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"} | self.variables
+        # Unbuffered output would hide what a user's build loses or reorders.
+        dropped = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
+        return {key: value for key, value in os.environ.items() if key not in dropped} | self.variables
 
     def start(self, *command, folder="."):
         return subprocess.Popen(
