@@ -249,6 +249,8 @@ def test_keyword_only_arguments_and_open_types_are_params():
         scale.compile_to_callable()
     with pytest.raises(fl.ForgelineError, match="did you mean 'relu'"):
         scale.compile_to_callable(generator_params={"rely": True})
+    with pytest.raises(fl.ForgelineError, match=r"needs the param a\.type"):
+        scale.compile_to_callable(generator_params={"unrolling": 4})  # It may be a tunable.
 
 
 def test_arrays_may_overlap_only_without_noalias():

@@ -78,9 +78,10 @@ class Blueprint:
     def define(self, name: str, target: Target, settings: Mapping[str, Setting]) -> Definition:
         kinds = self._kinds()
         tuned = [key for key in settings if key not in kinds and not key.endswith(".type")]
-        # Tunables are found by reading the body, which needs the types. While one is missing, a stray key is a typo.
-        has_types = all(key in settings for key in kinds if key.endswith(".type"))
-        params = self.resolved(name, {key: each for key, each in settings.items() if not (has_types and key in tuned)})
+        if any(key.endswith(".type") and key not in settings for key in kinds):
+            # Without the types, the body cannot be read for its tunables. A key that is nearly a param's is a typo.
+            tuned = [key for key in tuned if not suggestion(key, kinds)]
+        params = self.resolved(name, {key: setting for key, setting in settings.items() if key not in tuned})
         source, callees = self.source, Callees(target)
         body = reading.read(source, reading.signature_of(source, params, noalias=self.noalias), params, callees)
         tunables.refuse_unknown(tuned, kinds, source.site)
