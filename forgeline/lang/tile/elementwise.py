@@ -41,8 +41,8 @@ def _extremum(op: Op) -> Callable[[Expr, Expr], Expr]:
             return ir.binary(op, a, b)
         a, b = (b, a) if constant_of(a) is not None else (a, b)
         beats = ir.lt(a, b) if op is Op.MAX else ir.lt(b, a)
-        is_number = not math.isnan(known) if (known := constant_of(b)) is not None else False
-        return select(beats if is_number else beats | intrinsic("is_nan", BOOL, b), b, a)
+        may_be_nan = (known := constant_of(b)) is None or math.isnan(known)
+        return select(beats | intrinsic("is_nan", BOOL, b) if may_be_nan else beats, b, a)
 
     return apply
 
