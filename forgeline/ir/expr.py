@@ -321,6 +321,14 @@ def load(buffer: str, type_: Type, *indices: Expr) -> Expr:
     return node(Op.LOAD, type_, indices, buffer)
 
 
+def load_if(buffer: str, type_: Type, mask: Expr, *indices: Expr) -> Expr:
+    return node(Op.LOAD_IF, type_, (mask, *indices), buffer)
+
+
+def address_of(buffer: str, *indices: Expr) -> Expr:
+    return node(Op.ADDRESS, HANDLE, indices, buffer)
+
+
 def ramp(base: Expr, stride: Operand, lanes: int) -> Expr:
     return base if lanes == 1 else node(Op.RAMP, base.type.with_lanes(lanes), _matched(base, stride))
 
@@ -332,6 +340,14 @@ def broadcast(value: Expr, lanes: int) -> Expr:
 def shuffle(vectors: Sequence[Expr], lanes: Iterable[int]) -> Expr:
     picked = tuple(lanes)
     return node(Op.SHUFFLE, vectors[0].type.with_lanes(len(picked)), tuple(vectors), picked)
+
+
+def concat(parts: Sequence[Expr]) -> Expr:
+    return parts[0] if len(parts) == 1 else shuffle(parts, range(sum(part.type.lanes for part in parts)))
+
+
+def reduce_lanes(op: Op, vector: Expr) -> Expr:
+    return vector if vector.type.lanes == 1 else node(Op.REDUCE, vector.type.element, (vector,), int(op))
 
 
 def call(name: str, type_: Type, *args: Expr, pure: bool = False) -> Expr:

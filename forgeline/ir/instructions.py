@@ -16,9 +16,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from forgeline.ir.expr import ONE, Expr, Op, node
+from forgeline.ir.expr import ONE, Expr, address_of
 from forgeline.ir.stmt import Instruction
-from forgeline.ir.types import HANDLE
 
 AMPERE, HOPPER = 80, 90
 MOST_BOX_RANK = 5
@@ -79,7 +78,7 @@ INSTRUCTIONS: dict[str, Form] = {
 
 
 def address(buffer: str, index: Expr) -> Expr:
-    return node(Op.ADDRESS, HANDLE, (index,), buffer)
+    return address_of(buffer, index)
 
 
 def steps(stmt: Instruction) -> list[Instruction]:

@@ -14,18 +14,22 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from forgeline.contract.frozen import frozen
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import OLDEST_GPU, Target
-from forgeline.ir.expr import Expr, Op, bitcast, const, eq, node, var
+from forgeline.ir.expr import Expr, Op, address_of, bitcast, const, eq, node, var
 from forgeline.ir.instructions import HOPPER
 from forgeline.ir.outside import Outside
-from forgeline.ir.stmt import Block, Dim
+from forgeline.ir.stmt import Assert, Block, Dim, Fault
 from forgeline.ir.types import BOOL, HANDLE, INT32, UINT64, Type
 
 IS_QUERY = var(".is_query", BOOL)
+REFUSE_QUERY = Assert(
+    ~IS_QUERY, Fault.CONSTRAINT, ("an array has no memory, and only a pipeline answers bounds queries",)
+)
 GPU_ARCH, GPU_PROCESSORS = (node(Op.GPU_QUERY, INT32, (), (what,)) for what in ("arch", "processors"))
 
 # A shape that a module was tuned for: an argument's position, a dimension (-1 for a scalar) and a size, for each size.
@@ -43,9 +47,13 @@ def argument_dims(buffer: str, rank: int) -> tuple[Dim, ...]:
     )
 
 
+def first_address(buffer: str, dims: Iterable[Dim]) -> Expr:
+    return address_of(buffer, *(dim.min for dim in dims))
+
+
 def is_aligned(buffer: str, dims: tuple[Dim, ...], size: int) -> Expr:
     """Whether the address of a buffer's first element is a multiple of `size` bytes."""
-    return eq(bitcast(UINT64, node(Op.ADDRESS, HANDLE, tuple(dim.min for dim in dims), buffer)) % size, 0)
+    return eq(bitcast(UINT64, first_address(buffer, dims)) % size, 0)
 
 
 def device_address(buffer: str) -> Expr:

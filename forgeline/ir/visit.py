@@ -165,3 +165,10 @@ def free_names(block: Block) -> set[str]:
         for expr in own_exprs(stmt):
             used |= expr.free - {stmt.old} if isinstance(stmt, Atomic) else expr.free
     return used
+
+
+def free_variables(block: Block) -> tuple[Expr, ...]:
+    """The same as nodes, in the order of their names: the scalars of a kernel with this body."""
+    outer = free_names(block)
+    variables = {each.data: each for each in find(all_exprs(block), Op.VAR) if each.data in outer}
+    return tuple(variables[name] for name in sorted(variables))

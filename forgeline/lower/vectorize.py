@@ -14,7 +14,7 @@ import dataclasses
 
 from forgeline.arith.affine import excess, operands
 from forgeline.arith.monotonic import direction
-from forgeline.ir.expr import ZERO, Expr, Op, all_of, const, constant_of, load, node, ramp, select, var
+from forgeline.ir.expr import ZERO, Expr, Op, all_of, const, constant_of, load, ramp, reduce_lanes, select, var
 from forgeline.ir.stmt import (
     Allocate,
     Assert,
@@ -85,7 +85,7 @@ def _with_variables_in_registers(block: Block, lanes: int) -> Block:
 
 
 def _in_any_lane(lanes: Expr) -> Expr:
-    return node(Op.REDUCE, lanes.type.element, (lanes,), int(Op.OR))
+    return reduce_lanes(Op.OR, lanes)
 
 
 def _in_order(stmt: Stmt) -> Stmt:

@@ -10,7 +10,7 @@ import math
 
 from forgeline.arith.affine import affine_of
 from forgeline.arith.simplify import Simplifier
-from forgeline.ir.expr import ZERO, Expr, Op, broadcast, lt, node, ramp, shuffle, var
+from forgeline.ir.expr import ZERO, Expr, Op, broadcast, load_if, lt, node, ramp, shuffle, var
 from forgeline.ir.types import INT32
 from forgeline.ir.visit import find, substitute
 
@@ -127,7 +127,7 @@ class Widener:
     def _load(self, load: Expr) -> Expr:
         (offset,), type_ = load.args, load.type.with_lanes(self.lanes)
         if self.mask is not None:
-            return node(Op.LOAD_IF, type_, (self.mask, self.index(offset)), load.data)
+            return load_if(load.data, type_, self.mask, self.index(offset))
         phases = self._phases(load, offset)
         if phases and not any(self.varies(phase) for phase in phases):
             period = len(phases)

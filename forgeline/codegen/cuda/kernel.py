@@ -21,6 +21,7 @@ from forgeline.contract.errors import ForgelineError
 from forgeline.contract.signature import Argument
 from forgeline.contract.target import Target
 from forgeline.ir.expr import ZERO, Expr, Op
+from forgeline.ir.gpus import WARP_SIZE
 from forgeline.ir.module import Kernel, Module
 from forgeline.ir.stmt import Allocate, Assert, Barrier, Memory, Return
 from forgeline.ir.visit import walk
@@ -28,7 +29,6 @@ from forgeline.ir.visit import walk
 SHARED_MEMORY = "&&shared"
 FAULT_FLAG = "&&fault"
 LANE = "&&lane"
-WARP_SIZE = 32
 
 
 def id_name(kind: str, axis: int) -> str:

@@ -6,6 +6,7 @@ from forgeline.codegen.expand.terms import Rule, xor
 from forgeline.codegen.llvm.syntax import suffix
 from forgeline.codegen.machine import Machine
 from forgeline.ir.expr import Expr, Op, binary, intrinsic, node, shuffle
+from forgeline.ir.gpus import warp_shuffle
 from forgeline.ir.types import INT32
 
 LANE_ID = ".lane_id"  # An intrinsic without operands: the thread's place in its warp.
@@ -36,7 +37,7 @@ def _reduce_warp(expr: Expr, _: Machine) -> Expr:
     (total,) = expr.args
     for distance in (16, 8, 4, 2, 1):
         partner = xor(intrinsic(LANE_ID, INT32), distance)
-        total = binary(Op(expr.data), total, node(Op.WARP_SHUFFLE, total.type, (total, partner)))
+        total = binary(Op(expr.data), total, warp_shuffle(total, partner))
     return total
 
 

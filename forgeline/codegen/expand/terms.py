@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from forgeline.codegen.llvm.syntax import suffix
 from forgeline.codegen.machine import Machine
-from forgeline.ir.expr import STRICT, Expr, Op, Operand, binary, bitcast, broadcast, cast, intrinsic, node, shuffle
-from forgeline.ir.types import BOOL, Type
+from forgeline.ir.expr import (
+    STRICT,
+    Expr,
+    Op,
+    Operand,
+    binary,
+    bitcast,
+    broadcast,
+    cast,
+    concat,
+    intrinsic,
+    node,
+    reduce_lanes,
+    shuffle,
+)
+from forgeline.ir.types import Type
 
 Rule = Callable[[Expr, Machine], Expr | None]
 
@@ -32,9 +46,7 @@ def apply(name: str, *args: Expr) -> Expr:
 
 def rarely(condition: Expr, unusual: Expr, usual: Expr) -> Expr:
     """`unusual` if any lane of the condition is set. It must be right for all of them."""
-    if condition.type.lanes > 1:
-        condition = node(Op.REDUCE, BOOL, (condition,), int(Op.OR))
-    return intrinsic(RARELY, usual.type, condition, unusual, usual)
+    return intrinsic(RARELY, usual.type, reduce_lanes(Op.OR, condition), unusual, usual)
 
 
 def exact(op: Op, a: Operand, b: Operand) -> Expr:
@@ -86,10 +98,6 @@ def narrowed(value: Expr, type_: Type) -> Expr | None:
         if type_.holds(scalar.type):
             return broadcast(cast(type_, scalar), lanes)
     return None
-
-
-def concat(parts: Sequence[Expr]) -> Expr:
-    return parts[0] if len(parts) == 1 else shuffle(parts, range(sum(part.type.lanes for part in parts)))
 
 
 def regrouped(reduction: Expr, partial: Expr) -> Expr:

@@ -11,11 +11,12 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from forgeline.ir.gpus import WARP_SIZE
 from forgeline.ir.instructions import INSTRUCTIONS, swizzled
 from forgeline.ir.interpreter.memory import Buffer, Pointer
 from forgeline.ir.interpreter.outcome import InterpreterError, UndefinedValueError
 from forgeline.ir.interpreter.scalars import from_bits, to_bits
-from forgeline.ir.interpreter.threads import WARP_SIZE, Stall
+from forgeline.ir.interpreter.threads import Stall
 from forgeline.ir.module import TensorMap
 from forgeline.ir.stmt import Instruction
 from forgeline.ir.types import BFLOAT16, FLOAT16, FLOAT32

@@ -6,11 +6,10 @@ from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
 from forgeline.ir.expr import Expr, Op
+from forgeline.ir.gpus import WARP_SIZE
 from forgeline.ir.interpreter.expressions import combiner
 from forgeline.ir.interpreter.outcome import InterpreterError
 from forgeline.ir.stmt import Barrier
-
-WARP_SIZE = 32
 
 
 class WarpMeeting(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from forgeline.contract.errors import ForgelineError
 from forgeline.ir import expr as ir
-from forgeline.ir.expr import ZERO, Expr, Op, cast, const, constant_of, eq, le, load, lt, select
+from forgeline.ir.expr import ZERO, Expr, Op, address_of, cast, const, constant_of, eq, le, load, lt, select
 from forgeline.ir.module import Constant, argument_dims
 from forgeline.ir.stmt import Dim, Fault, If, Odds
 from forgeline.ir.types import HANDLE, INT32, INT64, Type
@@ -76,7 +76,7 @@ class View(Symbolic):
 
     @property
     def address(self) -> Expr:
-        return ir.node(Op.ADDRESS, HANDLE, self.origin, self.buffer)
+        return address_of(self.buffer, *self.origin)
 
 
 def argument(name: str, type_: Type, rank: int, *, is_writable: bool) -> View:

@@ -10,8 +10,7 @@ from typing import Any
 
 from forgeline.contract.errors import ForgelineError, blame
 from forgeline.contract.signature import Argument, Signature
-from forgeline.ir import expr as ir
-from forgeline.ir.expr import ZERO, Expr, Op, call, eq, select
+from forgeline.ir.expr import ZERO, Expr, Op, address_of, call, eq, select
 from forgeline.ir.stmt import Assert, Evaluate, Fault
 from forgeline.ir.types import HANDLE, INT32, Type
 from forgeline.ir.visit import find
@@ -187,7 +186,7 @@ def _call(code: Code, symbol: str, name: str, signature: Signature, args: list[V
     for result in results:
         code.emit(Discard(result.data))
     status = code.variable("status", INT32)
-    code.store(status, call(symbol, INT32, *passed, *(ir.node(Op.ADDRESS, HANDLE, (), each.data) for each in results)))
+    code.store(status, call(symbol, INT32, *passed, *(address_of(each.data) for each in results)))
     uses_device = signature.results is None and code.callees is not None and code.callees.target.has("cuda")
     for argument, descriptor in zip(signature.arguments, passed, strict=True):
         if argument.is_buffer and uses_device:

@@ -28,7 +28,7 @@ Assigned = frozenset[tuple[int, str]] | None
 
 def folded(expr: Expr) -> Expr:
     """With the operations on constants done."""
-    return rewrite(expr, lambda part: (fold(part) if part.args else None) or part, lambda part: part.depth < 8)
+    return rewrite(expr, lambda part: fold(part) or part, lambda part: part.depth < 8)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from forgeline.contract.errors import ForgelineError, blame
 from forgeline.contract.signature import Argument, Results, Signature
 from forgeline.ir.depth import deep_recursion
 from forgeline.ir.expr import FALSE, ZERO, Expr, const, eq, le, load, var
-from forgeline.ir.module import CAPACITY_BUFFER, IS_QUERY, Routine, result_buffer
-from forgeline.ir.stmt import Assert, Block, Fault, If, Memory, Return, Stmt, Store
+from forgeline.ir.module import CAPACITY_BUFFER, REFUSE_QUERY, Routine, result_buffer
+from forgeline.ir.stmt import Block, Fault, If, Memory, Return, Stmt, Store
 from forgeline.ir.types import BOOL, INT32, Type
 from forgeline.lang.expr import as_number
 from forgeline.lang.registry import checked_name
@@ -150,7 +150,7 @@ def _function(frame: Frame, arguments: Mapping[str, Value], signature: Signature
     flags, work = _structured(code, version_loops(code.block))
     results = [Local(result_buffer(position), leaf) for position, leaf in enumerate(leaves(type_ or ()))]
     opening = (
-        Assert(~IS_QUERY, Fault.CONSTRAINT, ("an array has no memory, and only a pipeline answers bounds queries",)),
+        REFUSE_QUERY,
         *checks,
         *(result.allocation(Memory.CALLER) for result in results),
         *(local.allocation(_memory_in_callee(local) if is_callee else Memory.AUTO) for local in (*code.locals, *flags)),

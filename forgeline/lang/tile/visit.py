@@ -100,7 +100,7 @@ def map_axes(part: Part, change: Callable[[p.Axis], p.Axis]) -> Part:
 def at_block_sizes(expr: Expr, sizes: Sequence[int]) -> Expr:
     variables = {p.block_variable(number).data: size for number, size in enumerate(sizes)}
     constants = {name: const(variables[name]) for name in expr.free & variables.keys()}
-    return rewrite(substitute(expr, constants), lambda part: (fold(part) if part.args else None) or part)
+    return rewrite(substitute(expr, constants), lambda part: fold(part) or part)
 
 
 def with_block_sizes(program: p.Program, sizes: Sequence[int]) -> p.Program:

@@ -26,7 +26,7 @@ from forgeline.ir.stmt import (
     Trace,
 )
 from forgeline.ir.types import INT32, INT64, Type
-from forgeline.ir.visit import all_exprs, find, free_names, map_stmts, walk
+from forgeline.ir.visit import all_exprs, find, free_variables, map_stmts, walk
 from forgeline.lower.gpu.barriers import insert_barriers
 from forgeline.lower.gpu.extents import Extents
 from forgeline.lower.gpu.nests import is_loop
@@ -80,9 +80,7 @@ class _Extractor(ScopedRewriter):
             *body,
         )
 
-        outer = free_names(body)
-        variables = {each.data: each for each in find(all_exprs(body), Op.VAR) if each.data in outer}
-        scalars = tuple(variables[name] for name in sorted(variables))
+        scalars = free_variables(body)
         name = re.sub(r"\W", "_", f"{loop_label(loop)}_{len(self.kernels)}", flags=re.ASCII)
         shape = (mapped.threads.data, 1, 1) if mapped.threads.op is Op.CONST else None
         kernel = Kernel(name, scalars, self._buffers(body), body, shape)

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from forgeline.contract.target import Target
-from forgeline.ir.expr import Expr, Operand, cast, const, eq, lt, maximum, minimum, select
+from forgeline.ir.expr import Expr, Operand, cast, concat, const, eq, lt, maximum, minimum, select
 from forgeline.ir.module import Kernel, shape_var
-from forgeline.lang.element.lowering.code import Array, Code, index, joined, pieces
+from forgeline.lang.element.lowering.code import Array, Code, index, pieces
 from forgeline.lang.element.model import COUNT, Access, Action, Chunk, ElementBody, Place
 
 
@@ -75,7 +75,7 @@ class Call(abc.ABC):
                 with code.when(lt(item, out.capacity - untouched)):
                     zero = const(0, access.type)
                     code.add(
-                        *(out.row(each, untouched + item).store(joined([zero] * each.width)) for each in access.chunks)
+                        *(out.row(each, untouched + item).store(concat([zero] * each.width)) for each in access.chunks)
                     )
 
     def scratch_for(self, access: Access, hint: str, capacity: Operand) -> Packed:

@@ -3,13 +3,28 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from forgeline.ir.expr import ZERO, Expr, Op, Operand, bitcast, cast, const, load, maximum, node, ramp, shuffle, var
+from forgeline.ir.expr import (
+    ZERO,
+    Expr,
+    Op,
+    Operand,
+    address_of,
+    bitcast,
+    cast,
+    const,
+    load,
+    load_if,
+    maximum,
+    ramp,
+    shuffle,
+    var,
+)
 from forgeline.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Memory, Prefetch, Stmt, Store, While
-from forgeline.ir.types import HANDLE, INT32, INT64, UINT64, Type
+from forgeline.ir.types import INT32, INT64, UINT64, Type
 
 
 def index(value: Operand) -> Expr:
@@ -19,10 +34,6 @@ def index(value: Operand) -> Expr:
 def pieces(count: Expr, size: Operand) -> Expr:
     """How many of that size it takes."""
     return (count - 1) // size + 1
-
-
-def joined(parts: Sequence[Expr]) -> Expr:
-    return parts[0] if len(parts) == 1 else shuffle(parts, range(sum(part.type.lanes for part in parts)))
 
 
 def lanes_of(vector: Expr, start: int, count: int = 1) -> Expr:
@@ -44,10 +55,10 @@ class Array(NamedTuple):
 
     def load_if(self, condition: Expr, lanes: int) -> Expr:
         """Zeros, and no access, unless the condition holds."""
-        return node(Op.LOAD_IF, self.type.with_lanes(lanes), (condition, ramp(self.origin, 1, lanes)), self.buffer)
+        return load_if(self.buffer, self.type.with_lanes(lanes), condition, ramp(self.origin, 1, lanes))
 
     def address(self) -> Expr:
-        return bitcast(UINT64, node(Op.ADDRESS, HANDLE, (self.origin,), self.buffer))
+        return bitcast(UINT64, address_of(self.buffer, self.origin))
 
     def prefetch(self) -> Prefetch:
         return Prefetch(self.buffer, (self.origin,))

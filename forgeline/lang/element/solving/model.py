@@ -12,9 +12,11 @@ from forgeline.contract.signature import Argument, Role, Signature
 from forgeline.contract.solver_shape import FactorShape, Kind, Operand, PoolShape, SolverShape
 from forgeline.contract.target import Target
 from forgeline.ir.expr import Expr, Op, var
+from forgeline.ir.gpus import WARP_SIZE
 from forgeline.ir.module import Module
 from forgeline.ir.types import FLOAT64, Type
 from forgeline.ir.visit import postorder
+from forgeline.lang.element.model import CHUNK_BYTES
 from forgeline.lang.element.values import algebra
 from forgeline.lang.element.values.algebra import REAL
 from forgeline.lang.element.values.derivatives import push_forward
@@ -22,8 +24,6 @@ from forgeline.lang.element.values.manifolds import Manifold
 
 LARGEST_BLOCK = 16  # The code that factors a block grows as the cube of its size.
 _PIECE = 8  # A larger variable is preconditioned in pieces of this size.
-_CHUNK_BYTES = 16
-WARP = 32
 
 SQUARED_NORM = var("squared_norm", REAL)
 
@@ -38,7 +38,7 @@ def symbols(name: str, count: int) -> list[Expr]:
 
 
 def chunk_size(type_: Type) -> int:
-    return _CHUNK_BYTES // type_.bytes
+    return CHUNK_BYTES // type_.bytes
 
 
 def padded(size: int, type_: Type) -> int:
@@ -144,7 +144,7 @@ class Problem:
     @property
     def lanes(self) -> int:
         """A warp, or a vector of 32 bytes. It is the same for every CPU, so that variants share one plan."""
-        return WARP if self.is_on_device else 2 * chunk_size(self.type)
+        return WARP_SIZE if self.is_on_device else 2 * chunk_size(self.type)
 
     def views(self, pool: Pool) -> Iterator[tuple[Term, int]]:
         """Each operand that is a variable of this pool."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from forgeline.arith.simplify import Simplifier
-from forgeline.ir.expr import ZERO, Expr, Op, bitcast, call, const, eq, load, node, var
-from forgeline.ir.module import descriptor_var, shape_var
+from forgeline.ir.expr import ZERO, Expr, Op, address_of, bitcast, call, const, eq, load, node, var
+from forgeline.ir.module import descriptor_var, first_address, shape_var
 from forgeline.ir.stmt import Allocate, Assert, Dim, Fault, Let, Memory, Stmt, Store
 from forgeline.ir.types import HANDLE, INT32, INT64, UINT64, Type
 from forgeline.lang.pipeline.lowering.graph import Graph, Span
@@ -32,14 +32,14 @@ def _descriptor(shape: str, type_: Type, host: Expr, dims: list[Dim], stmts: lis
     stmts.append(Allocate(shape, INT32, const(count, INT64), (Dim(ZERO, const(count), const(1)),), Memory.STACK))
     fields = [value for dim in dims for value in (*dim, ZERO)]
     stmts += [Store(shape, (const(position),), value) for position, value in enumerate(fields)]
-    address = node(Op.ADDRESS, HANDLE, (ZERO,), shape)
+    address = address_of(shape, ZERO)
     return node(Op.DESCRIPTOR, HANDLE, (host, address), (type_.name, len(dims)))
 
 
 def _constant_descriptor(graph: Graph, shape: str, name: str, stmts: list[Stmt]) -> Expr:
     constant = graph.constants[name]
     dims = list(constant.dims)
-    host = node(Op.ADDRESS, HANDLE, tuple(dim.min for dim in dims), name)
+    host = first_address(name, dims)
     return _descriptor(shape, constant.type, host, dims, stmts)
 
 
@@ -97,7 +97,7 @@ def produce(graph: Graph, func: FuncDef, regions: dict[str, tuple[Span, ...]]) -
         if owner not in graph.funcs:
             return descriptor_var(buffer)
         dims = [Dim(low, high - low + 1, shape_var(buffer, "stride", d)) for d, (low, high) in enumerate(region)]
-        return _descriptor(shape, type_, node(Op.ADDRESS, HANDLE, tuple(dim.min for dim in dims), buffer), dims, stmts)
+        return _descriptor(shape, type_, first_address(buffer, dims), dims, stmts)
 
     _call(graph, func, f"{func.name}.call", describe, stmts)
     return stmts

@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 
 from forgeline.ir.entry import METADATA
-from forgeline.ir.expr import ZERO, Expr, Op, any_of, bitcast, call, cast, const, eq, node, var
-from forgeline.ir.module import argument_dims
+from forgeline.ir.expr import ZERO, Expr, Op, address_of, any_of, bitcast, call, cast, const, eq, var
+from forgeline.ir.module import argument_dims, first_address
 from forgeline.ir.stmt import Allocate, Block, Dim, Evaluate, If, Let, LoopKind, Memory, Stmt, Store
-from forgeline.ir.types import HANDLE, INT32, INT64, UINT64, Type
+from forgeline.ir.types import INT32, INT64, UINT64, Type
 from forgeline.ir.visit import find
 from forgeline.lang.pipeline.lowering.extern import NULL
 from forgeline.lang.pipeline.lowering.graph import Graph, Span
@@ -44,14 +44,8 @@ def cached(graph: Graph, func: FuncDef, region: dict[str, Span], production: Blo
     saves: list[Stmt] = []
     for member, (buffer, type_) in enumerate(zip(func.buffers, func.types, strict=True)):
         choose = Store(key, (ZERO,), const(member, UINT64))
-        data = node(Op.ADDRESS, HANDLE, tuple(dim.min for dim in dims), buffer)
-        args = (
-            METADATA,
-            node(Op.ADDRESS, HANDLE, (ZERO,), key),
-            const(8 * count, UINT64),
-            data,
-            elements * type_.bytes,
-        )
+        data = first_address(buffer, dims)
+        args = (METADATA, address_of(key, ZERO), const(8 * count, UINT64), data, elements * type_.bytes)
         stmts += [choose, Let(f"{buffer}.is_cached", call("fl_rt_cache_load", INT32, *args))]
         saves += [choose, Evaluate(call("fl_rt_cache_store", INT32, *args, NULL))]
     is_missing = any_of(eq(var(f"{buffer}.is_cached"), 0) for buffer in func.buffers)

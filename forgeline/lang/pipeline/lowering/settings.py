@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from forgeline.contract.signature import Signature
-from forgeline.ir.expr import Expr, Op, all_of, bitcast, le, lt, ne, node, var
-from forgeline.ir.module import argument_dims
+from forgeline.ir.expr import Expr, Op, all_of, bitcast, le, load_if, lt, ne, var
+from forgeline.ir.module import argument_dims, first_address
 from forgeline.ir.stmt import Block, Let
-from forgeline.ir.types import HANDLE, UINT64
+from forgeline.ir.types import UINT64
 from forgeline.ir.visit import rewrite
 from forgeline.lang.pipeline.lowering.markers import Touch
 
@@ -43,6 +43,6 @@ class Settings:
 
 def _guarded(load: Expr) -> Expr:
     dims = argument_dims(load.data, len(load.args))
-    memory = bitcast(UINT64, node(Op.ADDRESS, HANDLE, tuple(dim.min for dim in dims), load.data))
+    memory = bitcast(UINT64, first_address(load.data, dims))
     inside = [le(dim.min, at) & lt(at, dim.min + dim.extent) for dim, at in zip(dims, load.args, strict=True)]
-    return node(Op.LOAD_IF, load.type, (all_of([ne(memory, 0), *inside]), *load.args), load.data)
+    return load_if(load.data, load.type, all_of([ne(memory, 0), *inside]), *load.args)

@@ -13,7 +13,7 @@ from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
 from forgeline.ir.depth import deep_recursion
 from forgeline.ir.expr import Expr, Op, eq, le, var
-from forgeline.ir.module import IS_QUERY, shape_var
+from forgeline.ir.module import REFUSE_QUERY, shape_var
 from forgeline.ir.stmt import Assert, Fault
 from forgeline.ir.types import Type
 from forgeline.lang import tunables
@@ -42,9 +42,7 @@ def _arguments(
         if not isinstance(size, int):
             builder.declare(size.data.data)
             builder.assume(le(0, size.data))
-    checks = [
-        Assert(~IS_QUERY, Fault.CONSTRAINT, ("an array has no memory, and only a pipeline answers bounds queries",))
-    ]
+    checks = [REFUSE_QUERY]
     for given, wanted, message in agreements:
         parts = tuple(part if isinstance(part, str) else expr_of(part) for part in message)
         checks.append(Assert(eq(expr_of(given), expr_of(wanted)), Fault.CONSTRAINT, parts))

@@ -15,20 +15,21 @@ from forgeline.ir.expr import (
     broadcast,
     cast,
     clamp,
+    concat,
     const,
     eq,
     le,
     lt,
     maximum,
-    node,
     ramp,
+    reduce_lanes,
     select,
     shuffle,
 )
 from forgeline.ir.stmt import Assert, Fault, If
 from forgeline.ir.types import FLOAT64, INT32, INT64, UINT32
 from forgeline.lang.element.lowering.call import Call, padded
-from forgeline.lang.element.lowering.code import Array, Cell, index, joined, lanes_of, pieces
+from forgeline.lang.element.lowering.code import Array, Cell, index, lanes_of, pieces
 from forgeline.lang.element.lowering.cpu.transposes import Rows, load_columns, stores, streaming_stores, zipped
 from forgeline.lang.element.lowering.dataflow import Dataflow
 from forgeline.lang.element.model import CHUNK_BYTES, COUNT, Access, Action, Chunk, Place, is_zero
@@ -52,10 +53,6 @@ class Vector(NamedTuple):
 
     first: Expr
     lanes: int
-
-
-def reduced(op: Op, vector: Expr) -> Expr:
-    return vector if vector.type.lanes == 1 else node(Op.REDUCE, vector.type.element, (vector,), int(op))
 
 
 def _is_read_in_order(access: Access) -> bool:
@@ -192,7 +189,7 @@ class Indexed(Reach):
             code.add(largest.set(maximum(largest.value, own.at(at * lanes).load(lanes))))
         with code.loop("element", block.count // lanes * lanes, block.count) as at:
             code.add(largest.set(maximum(largest.value, own.at(at).load())))
-        self.check_index(code.let(reduced(Op.MAX, largest.value), "index"))
+        self.check_index(code.let(reduce_lanes(Op.MAX, largest.value), "index"))
 
     def prefetch(self, vector: Vector) -> None:
         cached = _CACHED_BYTES // (self.access.rows * self.access.type.bytes)
@@ -230,7 +227,7 @@ class Pairs(Affine):
     def end_block(self, number: Expr) -> None:
         for chunk in self.chunks:
             last = [lanes_of(self._seconds[k].value, self.lanes - 1) for k in chunk.scalars]
-            self.code.add(self._edges.row(chunk, number).store(joined(padded(last, chunk))))
+            self.code.add(self._edges.row(chunk, number).store(concat(padded(last, chunk))))
 
     def after(self) -> None:
         self.call.add_pair_edges(self.access, self._edges, self.call.body.block_size)
@@ -254,17 +251,17 @@ class Sums(Reach):
     def write(self, chunk: Chunk, vector: Vector, values: list[Expr]) -> None:
         for k, value in zip(chunk.scalars, values, strict=True):
             if k in self._sums:
-                term = joined([cast(self._zero.type, value), *[self._zero] * (self.lanes - vector.lanes)])
+                term = concat([cast(self._zero.type, value), *[self._zero] * (self.lanes - vector.lanes)])
                 self.code.add(self._sums[k].set(self._sums[k].value + term))
 
     def end_block(self, number: Expr) -> None:
         access = self.access
         for chunk in self.chunks:
-            sums = [reduced(Op.ADD, self._sums[k].value) if k in self._sums else self._zero for k in chunk.scalars]
+            sums = [reduce_lanes(Op.ADD, self._sums[k].value) if k in self._sums else self._zero for k in chunk.scalars]
             if access.place is Place.TOTAL:
-                self.code.add(self._partial.at(number * access.size + chunk.start).store(joined(sums)))
+                self.code.add(self._partial.at(number * access.size + chunk.start).store(concat(sums)))
                 continue
-            row, total = self.array.row(chunk, number), cast(access.type, joined(padded(sums, chunk)))
+            row, total = self.array.row(chunk, number), cast(access.type, concat(padded(sums, chunk)))
             self.code.add(row.store(row.load(chunk.width) + total if access.action is Action.ADD else total))
 
     def after(self) -> None:

@@ -5,12 +5,26 @@ from __future__ import annotations
 import functools
 import operator
 
-from forgeline.ir.expr import Expr, Op, Operand, binary, cast, const, eq, lt, maximum, minimum, select
+from forgeline.ir.expr import (
+    Expr,
+    Op,
+    Operand,
+    binary,
+    cast,
+    concat,
+    const,
+    eq,
+    lt,
+    maximum,
+    minimum,
+    reduce_lanes,
+    select,
+)
 from forgeline.ir.stmt import Assert, Fault, If, LoopKind
 from forgeline.ir.types import INT32, INT64, UINT32
 from forgeline.lang.element.lowering.call import Packed, padded
-from forgeline.lang.element.lowering.code import Array, index, joined, lanes_of, pieces
-from forgeline.lang.element.lowering.cpu.places import Reach, Span, Vector, reduced
+from forgeline.lang.element.lowering.code import Array, index, lanes_of, pieces
+from forgeline.lang.element.lowering.cpu.places import Reach, Span, Vector
 from forgeline.lang.element.lowering.cpu.transposes import Rows, stores, zipped
 from forgeline.lang.element.model import COUNT, NO_INDEX, Chunk, indices_argument
 
@@ -108,8 +122,8 @@ class SharedSums(_Shared):
             code.add(*stores(rows, vectors, adds=True))
             return
         words = Array(self.access.indices, UINT32).at(vector.first * 2).load(2 * lanes)
-        mask = joined([const(each, UINT32) for each in (0, self.call.body.block_size - 1) * lanes])
-        is_one_run = eq(reduced(Op.OR, binary(Op.XOR, words, self.word(vector.first, 1)) & mask), 0)
+        mask = concat([const(each, UINT32) for each in (0, self.call.body.block_size - 1) * lanes])
+        is_one_run = eq(reduce_lanes(Op.OR, binary(Op.XOR, words, self.word(vector.first, 1)) & mask), 0)
         total = functools.reduce(operator.add, vectors)
         while (half := total.type.lanes // 2) >= chunk.width:
             total = lanes_of(total, 0, half) + lanes_of(total, half, half)

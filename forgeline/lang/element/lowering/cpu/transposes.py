@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from forgeline.ir.expr import Expr, cast, shuffle
+from forgeline.ir.expr import Expr, cast, concat, shuffle
 from forgeline.ir.stmt import Block
-from forgeline.lang.element.lowering.code import Array, Code, joined, lanes_of
+from forgeline.lang.element.lowering.code import Array, Code, lanes_of
 from forgeline.lang.element.model import CHUNK_BYTES
 
 _AVX_BYTES = 32
@@ -76,7 +76,7 @@ def _zipped(code: Code, columns: Sequence[Expr], group: int) -> list[Expr]:
 
 
 def load_columns(code: Code, rows: Rows) -> list[Expr]:
-    vectors = [joined([run.load(length) for run, length in rows.runs(vector)]) for vector in range(rows.width)]
+    vectors = [concat([run.load(length) for run, length in rows.runs(vector)]) for vector in range(rows.width)]
     return _unzipped(code, [code.let(vector) for vector in vectors], rows.group)
 
 

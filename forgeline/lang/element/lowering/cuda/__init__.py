@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from forgeline.ir.expr import LOADS, ONE, ZERO, Expr, Op, Operand, const, lt, minimum
+from forgeline.ir.expr import LOADS, ONE, ZERO, Expr, Operand, const, lt, minimum
 from forgeline.ir.module import Kernel, KernelBuffer
 from forgeline.ir.stmt import Allocate, Atomic, Launch, Store
 from forgeline.ir.types import Type
-from forgeline.ir.visit import all_exprs, find, free_names, walk
+from forgeline.ir.visit import all_exprs, find, free_variables, walk
 from forgeline.lang.element.lowering.call import Call
 from forgeline.lang.element.lowering.code import index, pieces
 from forgeline.lang.element.lowering.cuda.places import Affine, Element, Indexed, Pairs, Reach, Sums
@@ -44,10 +44,7 @@ class CudaCall(Call):
             threads = Threads(self.code, size)
             yield threads
         body = tuple(statements)
-        outer, exprs = free_names(body), all_exprs(body)
-        scalars = tuple(
-            sorted({each for each in find(exprs, Op.VAR) if each.data in outer}, key=lambda each: each.data)
-        )
+        scalars, exprs = free_variables(body), all_exprs(body)
         written = {stmt.buffer: stmt.value.type.element for stmt in walk(body) if isinstance(stmt, Store | Atomic)}
         types: dict[str, Type] = {each.name: each.type for each in also}
         types |= {each.data: each.type.element for each in find(exprs, *LOADS)} | written

@@ -4,12 +4,30 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from forgeline.ir.expr import TRUE, ZERO, Expr, Op, binary, cast, const, eq, le, lt, maximum, minimum, ne, select, var
+from forgeline.ir.expr import (
+    TRUE,
+    ZERO,
+    Expr,
+    Op,
+    binary,
+    cast,
+    concat,
+    const,
+    eq,
+    le,
+    lt,
+    maximum,
+    minimum,
+    ne,
+    select,
+    var,
+)
+from forgeline.ir.gpus import WARP_SIZE
 from forgeline.ir.stmt import Assert, Atomic, Fault
 from forgeline.ir.types import FLOAT64, INT32, INT64, UINT32, UINT64
 from forgeline.lang.element.lowering.call import padded
-from forgeline.lang.element.lowering.code import Array, Code, index, joined, lanes_of, pieces
-from forgeline.lang.element.lowering.cuda.threads import FEW_THREADS, WARP, Threads
+from forgeline.lang.element.lowering.code import Array, Code, index, lanes_of, pieces
+from forgeline.lang.element.lowering.cuda.threads import FEW_THREADS, Threads
 from forgeline.lang.element.lowering.dataflow import Dataflow
 from forgeline.lang.element.model import CHUNK_BYTES, COUNT, Access, Action, Chunk, Place, chunks_of, is_zero
 
@@ -94,7 +112,7 @@ class Reach:
         pass
 
     def row_of(self, chunk: Chunk, values: list[Expr]) -> Expr:
-        return joined(padded([cast(self.access.type, value) for value in values], chunk))
+        return concat(padded([cast(self.access.type, value) for value in values], chunk))
 
 
 class Affine(Reach):
@@ -113,7 +131,7 @@ class Affine(Reach):
     def _or_default(self, chunk: Chunk, number: Expr) -> Expr:
         access, code = self.access, self.code
         position = code.let(cast(INT64, number) * cast(INT64, index(access.step)) + cast(INT64, index(access.start)))
-        default = joined(padded([access.default[k] for k in chunk.scalars], chunk))
+        default = concat(padded([access.default[k] for k in chunk.scalars], chunk))
         is_inside = code.let(lt(cast(UINT64, position), cast(UINT64, self.array.capacity)), "is_inside")
         row = self.array.row(chunk, select(is_inside, cast(INT32, position), 0)).load_if(is_inside, chunk.width)
         return select(is_inside, cast(default.type, row), default)
@@ -188,8 +206,8 @@ class Sums(Reach):
     def end_block(self) -> None:
         access, threads = self.access, self.threads
         writes_all = self._is_ordered or (access.place is Place.BLOCK and access.action is Action.WRITE)
-        for start in range(0, access.rows, WARP):
-            scalars = range(start, min(start + WARP, access.rows))
+        for start in range(0, access.rows, WARP_SIZE):
+            scalars = range(start, min(start + WARP_SIZE, access.rows))
             is_wanted = [writes_all or k in self._sums for k in scalars]
             if any(is_wanted):
                 sums = [self.code.let(self._sums[k].value) if k in self._sums else self._zero for k in scalars]

@@ -11,13 +11,29 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from forgeline.ir.expr import Expr, Op, binary, cast, const, eq, intrinsic, le, lt, maximum, minimum, ne, node, select
+from forgeline.ir.expr import (
+    Expr,
+    Op,
+    binary,
+    cast,
+    concat,
+    const,
+    eq,
+    intrinsic,
+    le,
+    lt,
+    maximum,
+    minimum,
+    ne,
+    select,
+)
+from forgeline.ir.gpus import WARP_SIZE, warp_reduce
 from forgeline.ir.stmt import Assert, Fault
 from forgeline.ir.types import INT32, UINT32
-from forgeline.lang.element.lowering.code import Array, Cell, joined, lanes_of
+from forgeline.lang.element.lowering.code import Array, Cell, lanes_of
 from forgeline.lang.element.lowering.cuda.exact import ExactSums
 from forgeline.lang.element.lowering.cuda.places import Element, Reach, atomic_add, is_among
-from forgeline.lang.element.lowering.cuda.threads import WARP, Threads
+from forgeline.lang.element.lowering.cuda.threads import Threads
 from forgeline.lang.element.lowering.dataflow import Dataflow, Part
 from forgeline.lang.element.model import COUNT, NO_INDEX, Chunk, Place, is_zero
 
@@ -143,10 +159,10 @@ class Exchange:
         ]
         is_first = eq(lane, 0) | ne(threads.from_lane(place, lane - 1), place)
         bit = binary(Op.SHL, cast(UINT32, is_first), cast(UINT32, lane))
-        firsts = code.let(node(Op.WARP_REDUCE, UINT32, (bit,), int(Op.OR)), "firsts")
-        up_to_here = binary(Op.SHL, firsts, cast(UINT32, const(WARP - 1) - lane))
+        firsts = code.let(warp_reduce(Op.OR, bit), "firsts")
+        up_to_here = binary(Op.SHL, firsts, cast(UINT32, const(WARP_SIZE - 1) - lane))
         position = code.let(cast(INT32, intrinsic("count_leading_zeros", UINT32, up_to_here)), "position")
-        is_last = eq(lane, WARP - 1) | ne(binary(Op.SHR, firsts, cast(UINT32, lane)) & 2, 0)
+        is_last = eq(lane, WARP_SIZE - 1) | ne(binary(Op.SHR, firsts, cast(UINT32, lane)) & 2, 0)
         longer = code.let(~firsts, "longer")  # It has a bit set if some run is longer than the distance.
         for distance in (1, 2, 4, 8, 16):
             with code.when(ne(longer, 0)):
@@ -156,11 +172,11 @@ class Exchange:
                         threads.from_lane(lanes_of(own, k), lane - distance) if is_live else const(0, own.type.element)
                         for k, is_live in enumerate(waiting.reach.live(waiting.chunk))
                     ]
-                    code.add(cell.set(select(le(distance, position), own + joined(terms), own)))
+                    code.add(cell.set(select(le(distance, position), own + concat(terms), own)))
             longer = code.let(longer & binary(Op.SHR, longer, distance), "longer")
         with code.when(eq(lane, 0)):
             code.add(round_.ends.at(threads.warp * 2).store(place))
-        with code.when(eq(lane, WARP - 1)):
+        with code.when(eq(lane, WARP_SIZE - 1)):
             code.add(round_.ends.at(threads.warp * 2 + 1).store(place))
             for waiting, cell in zip(round_.chunks, sums, strict=True):
                 code.add(waiting.carries.at(threads.warp * waiting.chunk.width).store(cell.value))
@@ -169,7 +185,7 @@ class Exchange:
     def _join_runs(self, round_: _Round, runs: _Runs, sums: list[Cell]) -> None:
         code, threads = self._code, self._threads
         following = round_.ends.at(minimum(threads.warp + 1, threads.warps - 1) * 2).load()
-        goes_on = eq(threads.lane, WARP - 1) & lt(threads.warp, threads.warps - 1) & eq(following, runs.place)
+        goes_on = eq(threads.lane, WARP_SIZE - 1) & lt(threads.warp, threads.warps - 1) & eq(following, runs.place)
         with code.when(self._is_active & runs.is_last & ~goes_on):
             with code.when(eq(runs.position, threads.lane)):
                 earlier = code.cell(threads.warp - 1, "warp")

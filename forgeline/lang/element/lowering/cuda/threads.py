@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from forgeline.ir.expr import Expr, Op, binary, const, eq, lt, ne, node, select
+from forgeline.ir.expr import Expr, Op, binary, const, eq, lt, ne, select
+from forgeline.ir.gpus import BLOCK_ID, THREAD_ID, WARP_SIZE, warp_shuffle
 from forgeline.ir.stmt import Allocate, Barrier, Memory
-from forgeline.ir.types import INT32, INT64, Type
+from forgeline.ir.types import INT64, Type
 from forgeline.lang.element.lowering.code import Array, Code
 from forgeline.lang.element.model import CHUNK_BYTES
 
-WARP = 32
 FEW_THREADS = 256
 # Three chunks for each thread and some indices. The oldest GPUs have that much, and newer ones stay fully occupied.
 _SHARED_BYTES_OF_A_THREAD = 58
@@ -25,10 +25,10 @@ class Threads:
     """Shared memory is handed out in order. When it runs out, all of it is reclaimed behind a barrier."""
 
     def __init__(self, code: Code, size: int) -> None:
-        self.code, self.size, self.warps = code, size, size // WARP
-        self.rank = code.let(node(Op.GPU_ID, INT32, (), ("thread", 0)), "thread")
-        self.block = code.let(node(Op.GPU_ID, INT32, (), ("block", 0)), "block")
-        self.lane, self.warp = code.let(self.rank % WARP, "lane"), code.let(self.rank // WARP, "warp")
+        self.code, self.size, self.warps = code, size, size // WARP_SIZE
+        self.rank = code.let(THREAD_ID, "thread")
+        self.block = code.let(BLOCK_ID, "block")
+        self.lane, self.warp = code.let(self.rank % WARP_SIZE, "lane"), code.let(self.rank // WARP_SIZE, "warp")
         self.shared_bytes = self.resident_blocks = 0
         self.settle: Callable[[], None] = lambda: None  # Finishes with whatever still waits in shared memory.
         self._used = 0
@@ -58,7 +58,7 @@ class Threads:
         return Array(name, type_)
 
     def from_lane(self, value: Expr, lane: Expr) -> Expr:
-        return self.code.let(node(Op.WARP_SHUFFLE, value.type, (value, lane)), "fetched")
+        return self.code.let(warp_shuffle(value, lane), "fetched")
 
     @contextmanager
     def summed(self, values: Sequence[Expr]) -> Iterator[Expr]:
@@ -75,7 +75,7 @@ class Threads:
             pairs = list(zip(held[:half], held[half:], strict=False))
             trades = [(select(is_upper, b, a), select(is_upper, a, b)) for a, b in pairs] or [(held[0], held[0])]
             held = [code.let(kept + self.from_lane(given, partner), "sum") for kept, given in trades]
-        sharers, sums = WARP // count, self.shared("sums", values[0].type, self.warps * count)
+        sharers, sums = WARP_SIZE // count, self.shared("sums", values[0].type, self.warps * count)
         with code.when(eq(self.lane % sharers, 0)):
             code.add(sums.at(self.warp * count + self.lane // sharers).store(held[0]))
         self.barrier()

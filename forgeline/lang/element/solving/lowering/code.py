@@ -14,8 +14,6 @@ from forgeline.ir.types import INT32, INT64, Type
 from forgeline.lang.element.solving.model import Pool, chunk_size, padded, symbols
 from forgeline.lang.element.values import algebra
 
-THREAD, BLOCK = (ir.node(ir.Op.GPU_ID, INT32, (), (kind, 0)) for kind in ("thread", "block"))
-
 
 def extent(buffer: str) -> Expr:
     return shape_var(buffer, "extent", 0)
@@ -27,10 +25,6 @@ def count_of(pool: Pool) -> Expr:
 
 def integer(buffer: str, at: Expr) -> Expr:
     return ir.load(buffer, INT32, at)
-
-
-def warp_sum(value: Expr) -> Expr:
-    return ir.node(ir.Op.WARP_REDUCE, value.type, (value,), int(ir.Op.ADD))
 
 
 def span(at: Expr | int, lanes: int) -> Expr:

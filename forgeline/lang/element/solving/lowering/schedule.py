@@ -16,13 +16,14 @@ from contextlib import contextmanager
 from forgeline.contract.target import Target
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import Expr, Op, var
+from forgeline.ir.gpus import BLOCK_ID, THREAD_ID, WARP_SIZE, warp_reduce
 from forgeline.ir.module import Kernel, KernelBuffer
 from forgeline.ir.stmt import Allocate, Barrier, Block, For, If, Launch, LoopKind, Memory, Return, Store, written_buffer
 from forgeline.ir.types import FLOAT64, INT32, INT64, Type
-from forgeline.ir.visit import all_exprs, find, free_names, walk
-from forgeline.lang.element.solving.lowering.code import BLOCK, THREAD, Code, extent, integer, warp_sum
+from forgeline.ir.visit import all_exprs, free_variables, walk
+from forgeline.lang.element.solving.lowering.code import Code, extent, integer
 from forgeline.lang.element.solving.lowering.sweeps import SLICE_FIELDS, Sweep, turns_in
-from forgeline.lang.element.solving.model import PARTIALS, WARP, Problem, Term
+from forgeline.lang.element.solving.model import PARTIALS, Problem, Term
 
 _SUMS = 4  # The most that one control takes.
 _THREADS, _CONTROL_THREADS = 128, 256
@@ -60,8 +61,7 @@ class Schedule:
             self.host.emit(If(self._guard, body))
             return
         body = body if self._guard is ir.TRUE else (If(~self._guard, (Return(),)), *body)
-        exprs, free = all_exprs(body), free_names(body)
-        scalars = tuple(sorted({each for each in find(exprs, Op.VAR) if each.data in free}, key=lambda each: each.data))
+        scalars, exprs = free_variables(body), all_exprs(body)
         written = set(map(written_buffer, walk(body)))
         used = written.union(*(expr.reads for expr in exprs))
         buffers = tuple(
@@ -75,7 +75,7 @@ class Schedule:
     def _give(self, code: Code, place: Expr, sums: Sequence[Expr]) -> None:
         if sums:
             held = [code.let("partial", total) for total in sums]
-            with code.branch(ir.eq(THREAD % WARP, 0) if self.on_gpu else ir.TRUE):
+            with code.branch(ir.eq(THREAD_ID % WARP_SIZE, 0) if self.on_gpu else ir.TRUE):
                 for which, total in enumerate(held):
                     code.assign(_partial(self._filled + place, which), total)
 
@@ -101,10 +101,10 @@ class Schedule:
                 sweep.write_rows(terms, kept, is_quick=self._has_quick_division)
 
         if self.on_gpu:
-            number = code.let("slice", BLOCK * (_THREADS // WARP) + THREAD // WARP)
+            number = code.let("slice", BLOCK_ID * (_THREADS // WARP_SIZE) + THREAD_ID // WARP_SIZE)
             with code.branch(ir.lt(number, count)):
-                one_slice(number, THREAD % WARP)
-            self._run(name, code.body, blocks=_groups(count, _THREADS // WARP))
+                one_slice(number, THREAD_ID % WARP_SIZE)
+            self._run(name, code.body, blocks=_groups(count, _THREADS // WARP_SIZE))
         else:
             task, turns = var("task"), turns_in(slices, count, self.problem.lanes)
             tasks = self.host.let("tasks", ir.minimum(_groups(turns, _TURNS_A_TASK), count))
@@ -119,9 +119,9 @@ class Schedule:
 
     def each(self, name: str, count: Expr, work: Callable[[Code, Expr], Sequence[Expr] | None]) -> None:
         """`work` writes the code for one index, and may return reals to be summed for the next control."""
-        code, task, size = Code(self.problem.type), var("task"), WARP if self.on_gpu else _ITEMS_A_TASK
+        code, task, size = Code(self.problem.type), var("task"), WARP_SIZE if self.on_gpu else _ITEMS_A_TASK
         totals = code.registers(FLOAT64, _SUMS)
-        index = BLOCK * _THREADS + THREAD
+        index = BLOCK_ID * _THREADS + THREAD_ID
         with (
             code.branch(ir.lt(index, count))
             if self.on_gpu
@@ -132,8 +132,8 @@ class Schedule:
                 code.assign(total, total + ir.cast(FLOAT64, value))
         totals = totals[: len(sums)]
         if self.on_gpu:
-            with code.branch(ir.lt(index - THREAD % WARP, count)):
-                self._give(code, index // WARP, [warp_sum(total) for total in totals])
+            with code.branch(ir.lt(index - THREAD_ID % WARP_SIZE, count)):
+                self._give(code, index // WARP_SIZE, [warp_reduce(Op.ADD, total) for total in totals])
             self._run(name, code.body, blocks=_groups(count, _THREADS))
         else:
             self._give(code, task, totals)
@@ -144,17 +144,17 @@ class Schedule:
         """`update` takes the `count` sums, and gives the new value of some loads from the state."""
         code, filled, self._filled = Code(FLOAT64), self._filled, ir.ZERO
         threads = _CONTROL_THREADS if self.on_gpu and count else 1
-        thread = THREAD if threads > 1 else ir.ZERO
+        thread = THREAD_ID if threads > 1 else ir.ZERO
         totals = code.registers(FLOAT64, count) if count else []
         with code.loop("turn", ir.ZERO, _groups(filled - thread, threads)) as turn:
             for which, total in enumerate(totals):
                 code.assign(total, total + _partial(turn * threads + thread, which))
-        warps = threads // WARP
+        warps = threads // WARP_SIZE
         if warps:
             code.emit(Allocate("warps", FLOAT64, ir.const(warps * count, INT64), memory=Memory.SHARED, offset=ir.ZERO))
-            held = [code.let("total", warp_sum(total)) for total in totals]
-            with code.branch(ir.eq(thread % WARP, 0)):
-                code.emit(*(Store("warps", (thread // WARP + k * warps,), total) for k, total in enumerate(held)))
+            held = [code.let("total", warp_reduce(Op.ADD, total)) for total in totals]
+            with code.branch(ir.eq(thread % WARP_SIZE, 0)):
+                code.emit(*(Store("warps", (thread // WARP_SIZE + k * warps,), total) for k, total in enumerate(held)))
             code.emit(Barrier())
             loads = [[ir.load("warps", FLOAT64, ir.const(k * warps + w)) for w in range(warps)] for k in range(count)]
             totals = [sum(row[1:], row[0]) for row in loads]

@@ -17,11 +17,12 @@ from collections.abc import Callable, Sequence
 from forgeline.contract.solver_shape import Kind
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import Expr, Op, var
+from forgeline.ir.gpus import warp_reduce
 from forgeline.ir.stmt import Let
 from forgeline.ir.types import FLOAT32, FLOAT64, INT32, Type
 from forgeline.ir.visit import postorder, rewrite
 from forgeline.lang.element.order import as_lets
-from forgeline.lang.element.solving.lowering.code import Code, count_of, integer, span, warp_sum
+from forgeline.lang.element.solving.lowering.code import Code, count_of, integer, span
 from forgeline.lang.element.solving.model import SKIPS_LOOPS, Problem, Term, padded, symbols
 from forgeline.lang.element.values import algebra
 from forgeline.lang.element.values.algebra import REAL
@@ -50,7 +51,7 @@ def kept_symbols(term: Term, place: int) -> list[Expr]:
 
 def turns_in(slices: str, count: Expr, lanes: int) -> Expr:
     last = ((count - 1) * SLICE_FIELDS + _COMMON) * lanes + _LAST_TURN
-    return ir.node(Op.LOAD_IF, INT32, (ir.lt(0, count), last), slices)
+    return ir.load_if(slices, INT32, ir.lt(0, count), last)
 
 
 def _interleaved(a: Expr, b: Expr, group: int, half: int) -> Expr:
@@ -185,7 +186,7 @@ class Sweep:
     def total(self, term: Expr) -> Expr:
         """The sum over the whole slice at the trial values, in float64."""
         wide = ir.cast(FLOAT64, self._sums([term], (), "trial", is_quick=False)[0])
-        return warp_sum(wide) if self._lanes == 1 else ir.node(Op.REDUCE, FLOAT64, (wide,), int(Op.ADD))
+        return warp_reduce(Op.ADD, wide) if self._lanes == 1 else ir.reduce_lanes(Op.ADD, wide)
 
     def write_rows(self, terms: Sequence[Expr], kept: Sequence[Expr], *, is_quick: bool) -> None:
         """And store `kept` for each factor. `is_quick` allows inexact division."""
@@ -201,7 +202,7 @@ class Sweep:
         if self._lanes == 1:
             with code.branch(is_wide):
                 for total in sums:
-                    code.assign(total, warp_sum(total))
+                    code.assign(total, warp_reduce(Op.ADD, total))
             write(self._lane, code.packed(sums))
         else:
             self._write_vectors(sums, is_wide, write)

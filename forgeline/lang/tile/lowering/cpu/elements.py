@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from forgeline.ir.expr import ONE, TRUE, Expr, Op, broadcast, load, node, ramp, var
+from forgeline.ir.expr import ONE, TRUE, Expr, Op, broadcast, load, load_if, ramp, var
 from forgeline.ir.stmt import Let, Stmt
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cpu.processor import Processor
@@ -121,7 +121,7 @@ class Elements:
         if mask is None:
             return load(buffer, result.type.with_lanes(offset.type.lanes), offset)
         lanes = max(offset.type.lanes, mask.type.lanes)
-        return node(Op.LOAD_IF, result.type.with_lanes(lanes), (mask, broadcast(offset, lanes)), buffer)
+        return load_if(buffer, result.type.with_lanes(lanes), mask, broadcast(offset, lanes))
 
 
 class Lanes(Elements):

@@ -9,8 +9,8 @@ from __future__ import annotations
 import functools
 import operator
 
-from forgeline.ir.expr import FALSE, TRUE, Expr, Op, bitcast, cast, constant_of, le, node, select
-from forgeline.ir.types import HANDLE, INT32, UINT64
+from forgeline.ir.expr import FALSE, TRUE, Expr, address_of, bitcast, cast, constant_of, le, select
+from forgeline.ir.types import INT32, UINT64
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cpu.elements import Elements, Tiles
 from forgeline.lang.tile.lowering.cpu.processor import LINE_BYTES
@@ -35,6 +35,6 @@ def is_streamed(tiles: Tiles, store: p.Store, axis: p.Axis) -> Expr:
 def unaligned_count(first: Elements, store: p.Store, lanes: int, streams: Expr) -> Expr:
     """How many elements of the row that starts there come before the first from which vectors are aligned."""
     size = store.array.type.bytes
-    address = node(Op.ADDRESS, HANDLE, (first.offset(store.array, store.indices),), store.array.name)
+    address = address_of(store.array.name, first.offset(store.array, store.indices))
     element = cast(INT32, bitcast(UINT64, address) % LINE_BYTES) // size
     return select(streams, (-element) % min(lanes, LINE_BYTES // size), 0)

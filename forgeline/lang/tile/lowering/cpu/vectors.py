@@ -4,7 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from forgeline.ir.expr import ONE, ZERO, Expr, Op, binary, broadcast, cast, const, constant_of, node, ramp, shuffle
+from forgeline.ir.expr import (
+    ONE,
+    ZERO,
+    Expr,
+    Op,
+    binary,
+    broadcast,
+    cast,
+    const,
+    constant_of,
+    node,
+    ramp,
+    reduce_lanes,
+    shuffle,
+)
 from forgeline.ir.visit import postorder
 
 
@@ -62,8 +76,8 @@ def offset_of(indices: Sequence[Expr], strides: Sequence[Expr]) -> Expr:
 
 def joined_lanes(op: Op, vector: Expr, lanes: int = 1) -> Expr:
     """Fold a vector onto a narrower one."""
-    if lanes == 1 < vector.type.lanes:
-        return node(Op.REDUCE, vector.type.element, (vector,), int(op))
+    if lanes == 1:
+        return reduce_lanes(op, vector)
     while (count := vector.type.lanes) > lanes:
         vector = binary(op, shuffle([vector], range(count // 2)), shuffle([vector], range(count // 2, count)))
     return vector

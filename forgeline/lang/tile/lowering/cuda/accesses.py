@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from forgeline.arith.affine import affine_of
-from forgeline.ir.expr import FALSE, ONE, ZERO, Expr, Op, binary, const, node, ramp, var
+from forgeline.ir.expr import FALSE, ONE, ZERO, Expr, binary, concat, const, load_if, ramp, var
 from forgeline.ir.stmt import Atomic, Store
 from forgeline.ir.types import INT32
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cuda.alignment import Access, Alignment, inner_axis, shape_of
 from forgeline.lang.tile.lowering.cuda.layout import Fragment, Layout, log2
-from forgeline.lang.tile.lowering.cuda.thread import both, is_first_copy, packed, plus, times, unpacked
+from forgeline.lang.tile.lowering.cuda.thread import both, is_first_copy, plus, times, unpacked
 from forgeline.lang.tile.lowering.cuda.tiles import Tiles
 from forgeline.lang.tile.lowering.uses import Uses
 
@@ -53,7 +53,7 @@ def load_tile(tiles: Tiles, alignment: Alignment, load: p.Load, layout: Layout) 
     values = [const(0, type_)] * layout.size
     for registers, index, mask in _pieces(tiles, alignment, load, layout):
         if mask is not FALSE:
-            loaded = node(Op.LOAD_IF, type_.with_lanes(len(registers)), (mask, index), load.array.name)
+            loaded = load_if(load.array.name, type_.with_lanes(len(registers)), mask, index)
             for register, value in zip(registers, unpacked(tiles.thread.let(loaded, "loaded")), strict=True):
                 values[register] = value
     return Fragment(layout, tuple(values))
@@ -63,7 +63,7 @@ def store_tile(tiles: Tiles, alignment: Alignment, store: p.Store, layout: Layou
     values, name = tiles.get(store.value, layout), store.array.name
     tiles.thread.needs_all_warps |= any(layout.warps)
     for registers, index, own_mask in _pieces(tiles, alignment, store, layout):
-        value, mask = packed([values[register] for register in registers]), both([is_first_copy(layout), own_mask])
+        value, mask = concat([values[register] for register in registers]), both([is_first_copy(layout), own_mask])
         if store.combine is not None:
             old = var(tiles.thread.name("old"), value.type)
             tiles.thread.when(mask, [Atomic(name, (index,), old.data, binary(store.combine, old, value))])

@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
-from forgeline.ir.expr import Expr, const, load, lt, ramp
+from forgeline.ir.expr import Expr, concat, const, load, lt, ramp
 from forgeline.ir.stmt import Stage, Store
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile import visit
 from forgeline.lang.tile.lowering.cuda.accesses import load_tile
 from forgeline.lang.tile.lowering.cuda.alignment import Alignment, inner_axis
 from forgeline.lang.tile.lowering.cuda.layout import WIDEST_BYTES, Fragment, Layout, log2
-from forgeline.lang.tile.lowering.cuda.thread import both, packed, unpacked
+from forgeline.lang.tile.lowering.cuda.thread import both, unpacked
 from forgeline.lang.tile.lowering.cuda.tiles import Tiles
 from forgeline.lang.tile.lowering.grid import enter_tile, tile_count
 
@@ -64,7 +64,7 @@ class Ahead:
             thread.add(*enter_tile(self._span, number))
             fragment = load_tile(self._tiles, self._alignment, dataclasses.replace(self._load, mask=mask), self._layout)
             for place, group in enumerate(self._groups):
-                thread.add(Store(self._buffer, (self._index(place),), packed([fragment.values[r] for r in group])))
+                thread.add(Store(self._buffer, (self._index(place),), concat([fragment.values[r] for r in group])))
         thread.add(Stage("ahead", tuple(statements)))
 
     def _index(self, place: int) -> Expr:

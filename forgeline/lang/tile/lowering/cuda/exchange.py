@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from forgeline.ir.expr import Expr, Op, binary, const, load, ramp
+from forgeline.ir.expr import Expr, Op, binary, concat, const, load, ramp
 from forgeline.ir.stmt import Store
 from forgeline.ir.types import Type
 from forgeline.lang.tile.lowering.cuda.layout import LANE_BITS, WIDEST_BYTES, Bit, Fragment, Layout, in_binary, log2
-from forgeline.lang.tile.lowering.cuda.thread import Thread, from_thread_bits, is_first_copy, packed, plus, unpacked
+from forgeline.lang.tile.lowering.cuda.thread import Thread, from_thread_bits, is_first_copy, plus, unpacked
 
 _BANKS_BYTES = 128
 _MOST_SHUFFLES = 16
@@ -90,7 +90,7 @@ def _through_shared_memory(thread: Thread, fragments: Sequence[Fragment], layout
     for written, read in zip(writes, reads, strict=True):
         buffers = [thread.for_exchange(type_, 1 << len(bits)) for type_ in types]
         stores = [
-            Store(buffer, (ramp(write_at[group[0]], 1, len(group)),), packed([each.values[r] for r in group]))
+            Store(buffer, (ramp(write_at[group[0]], 1, len(group)),), concat([each.values[r] for r in group]))
             for buffer, each in zip(buffers, fragments, strict=True)
             for group in written
         ]

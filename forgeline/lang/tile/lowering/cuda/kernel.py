@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from forgeline.contract.errors import ForgelineError
 from forgeline.ir import stmt as s
-from forgeline.ir.expr import ONE, Expr, Op, binary, cast, const, lt, node, var
-from forgeline.ir.gpus import most_shared_bytes
+from forgeline.ir.expr import ONE, Expr, Op, binary, cast, const, lt, var
+from forgeline.ir.gpus import BLOCK_ID, THREAD_ID, most_shared_bytes
 from forgeline.ir.instructions import AMPERE
 from forgeline.ir.module import Kernel, KernelBuffer
 from forgeline.ir.types import INT32, UINT32
-from forgeline.ir.visit import all_exprs, find, free_names, map_exprs, rewrite
+from forgeline.ir.visit import free_variables, map_exprs, rewrite
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile import visit
 from forgeline.lang.tile.lowering.cuda.alignment import Access
@@ -24,7 +24,6 @@ from forgeline.lang.tile.lowering.cuda.writer import Writer
 from forgeline.lang.tile.lowering.grid import Grid
 
 TURN = var(".turn")
-THREAD_ID, BLOCK_ID = (node(Op.GPU_ID, INT32, (), (kind, 0)) for kind in ("thread", "block"))
 _TURNS_TOGETHER = 4  # Blocks of one warp would leave a multiprocessor half empty.
 
 
@@ -90,9 +89,7 @@ def finish(
             f"{limit:,}. Use smaller block_sizes, or fewer num_stages.",
             variant.loop.site,
         )
-    outer = free_names(body)
-    variables = {each.data: each for each in find(all_exprs(body), Op.VAR) if each.data in outer}
-    scalars = tuple(variables[name] for name in sorted(variables))
+    scalars = free_variables(body)
     accesses = [each for each in visit.walk(variant.loop.body) if isinstance(each, Access)]
     written = {each.array.name for each in accesses if isinstance(each, p.Store)}
     types = {each.array.name: each.array.type for each in accesses}

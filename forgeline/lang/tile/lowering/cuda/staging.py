@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from forgeline.ir.expr import ZERO, Expr, const, ramp
+from forgeline.ir.expr import ZERO, Expr, concat, const, ramp
 from forgeline.ir.stmt import Store
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cuda.alignment import elements
 from forgeline.lang.tile.lowering.cuda.exchange import load_run
 from forgeline.lang.tile.lowering.cuda.layout import WIDEST_BYTES, Fragment, Layout, log2
-from forgeline.lang.tile.lowering.cuda.thread import Thread, is_first_copy, packed, plus, position, times
+from forgeline.lang.tile.lowering.cuda.thread import Thread, is_first_copy, plus, position, times
 
 
 class Staged:
@@ -29,7 +29,7 @@ class Staged:
             size += self._widest if axis is shape[-1] and size > self._widest else 0
         self.name = thread.reserve(self.type, size).name
         stores = [
-            Store(self.name, (ramp(first, 1, len(group)),), packed([fragment.values[register] for register in group]))
+            Store(self.name, (ramp(first, 1, len(group)),), concat([fragment.values[register] for register in group]))
             for group, first in self._runs(fragment.layout, ZERO)
         ]
         thread.when(is_first_copy(fragment.layout), stores)

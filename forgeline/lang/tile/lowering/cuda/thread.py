@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from forgeline.ir.expr import FALSE, TRUE, ZERO, Expr, Op, binary, const, eq, node, shuffle, var
+from forgeline.ir.expr import FALSE, TRUE, ZERO, Expr, Op, binary, const, eq, shuffle, var
+from forgeline.ir.gpus import warp_shuffle
 from forgeline.ir.stmt import Allocate, Barrier, Block, If, Let, Memory, Stmt
 from forgeline.ir.types import INT64, Type
 from forgeline.lang.tile.lowering.cuda.layout import WARP_SIZE, WIDEST_BYTES, Layout
@@ -58,10 +59,6 @@ def both(conditions: Iterable[Expr]) -> Expr:
         if condition is not TRUE:
             result = condition if result is TRUE else result & condition
     return result
-
-
-def packed(values: Sequence[Expr]) -> Expr:
-    return values[0] if len(values) == 1 else shuffle(values, range(len(values)))
 
 
 def unpacked(vector: Expr) -> list[Expr]:
@@ -157,7 +154,7 @@ class Thread:
         self.has_barriers, self._is_released_memory_in_use = True, False
 
     def from_lane(self, value: Expr, lane: Expr) -> Expr:
-        return self.let(node(Op.WARP_SHUFFLE, value.type, (value, lane)), "lane")
+        return self.let(warp_shuffle(value, lane), "lane")
 
     def from_partner(self, value: Expr, lane_bit: int) -> Expr:
         return self.from_lane(value, binary(Op.XOR, THREAD & (WARP_SIZE - 1), 1 << lane_bit))

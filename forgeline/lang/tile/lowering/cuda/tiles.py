@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from forgeline.ir.expr import FALSE, TRUE, Expr, Op, cast, const, lt, node
+from forgeline.ir.expr import FALSE, TRUE, Expr, Op, cast, concat, const, lt, node
 from forgeline.ir.stmt import Let
 from forgeline.ir.types import FLOAT32
 from forgeline.ir.visit import postorder
@@ -12,7 +12,7 @@ from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cuda.assignment import Assignment
 from forgeline.lang.tile.lowering.cuda.exchange import convert
 from forgeline.lang.tile.lowering.cuda.layout import Fragment, Layout
-from forgeline.lang.tile.lowering.cuda.thread import Thread, both, packed, plus, position, unpacked
+from forgeline.lang.tile.lowering.cuda.thread import Thread, both, plus, position, unpacked
 
 
 class Tiles:
@@ -87,5 +87,5 @@ class Tiles:
         halves: dict[Expr, Expr] = {}
         for start in range(0, len(distinct), 2):
             pair = distinct[start : start + 2]
-            halves.update(zip(pair, unpacked(self.thread.let(cast(conversion.type, packed(pair)))), strict=True))
+            halves.update(zip(pair, unpacked(self.thread.let(cast(conversion.type, concat(pair)))), strict=True))
         return [halves[single] for single in singles]

@@ -4,7 +4,22 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from forgeline.ir.expr import ONE, TRUE, ZERO, Expr, Op, binary, clamp, const, lt, node, ramp, select, var
+from forgeline.ir.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    Op,
+    binary,
+    clamp,
+    concat,
+    const,
+    load_if,
+    lt,
+    ramp,
+    select,
+    var,
+)
 from forgeline.ir.instructions import address
 from forgeline.ir.stmt import For, Store
 from forgeline.ir.visit import substitute
@@ -19,7 +34,6 @@ from forgeline.lang.tile.lowering.cuda.thread import (
     both,
     from_thread_bits,
     is_first_copy,
-    packed,
     plus,
     position,
     times,
@@ -107,8 +121,8 @@ def copy_elements(thread: Thread, load: p.Load, placed: Placed) -> None:
             room = thread.let(select(exists, inner.length - piece.positions[inner], ZERO))
             first = thread.let(_source(load, piece, None))
             reads = [(lt(const(step), room), plus(first, times(const(step), stride))) for step in range(PIECE)]
-            values = thread.lets([node(Op.LOAD_IF, array.type, read, array.name) for read in reads])
-            stores.append(Store(placed.buffer, (ramp(piece.offset, 1, PIECE),), packed(values)))
+            values = thread.lets([load_if(array.name, array.type, *read) for read in reads])
+            stores.append(Store(placed.buffer, (ramp(piece.offset, 1, PIECE),), concat(values)))
         thread.add(*stores)
     thread.when(is_first_copy(layout), [For(loop.name, loop.begin, loop.end, tuple(body))])
 

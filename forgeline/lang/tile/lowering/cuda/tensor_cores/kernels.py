@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from forgeline.contract.target import DEFAULT_CUDA_ARCHS
 from forgeline.ir import stmt as s
 from forgeline.ir.expr import const, ne
-from forgeline.ir.gpus import USUAL_SHARED_BYTES, most_shared_bytes
+from forgeline.ir.gpus import BLOCK_ID, THREAD_ID, USUAL_SHARED_BYTES, most_shared_bytes
 from forgeline.ir.instructions import AMPERE, HOPPER
 from forgeline.ir.module import GPU_ARCH
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile import visit
-from forgeline.lang.tile.lowering.cuda.kernel import BLOCK_ID, THREAD_ID, TURN, Choice, build, finish, write_turn
+from forgeline.lang.tile.lowering.cuda.kernel import TURN, Choice, build, finish, write_turn
 from forgeline.lang.tile.lowering.cuda.layout import WARP_SIZE, log2, most_registers
 from forgeline.lang.tile.lowering.cuda.tensor_cores.ampere import AmpereWriter
 from forgeline.lang.tile.lowering.cuda.tensor_cores.hopper import HopperWriter, boxed_fetches

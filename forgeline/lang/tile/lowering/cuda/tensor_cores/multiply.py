@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from forgeline.ir.expr import Expr, Op, bitcast, const, load, node
+from forgeline.ir.expr import Expr, Op, bitcast, concat, const, load, node
 from forgeline.ir.instructions import address
 from forgeline.ir.stmt import Instruction
 from forgeline.ir.types import INT32, UINT32
@@ -13,7 +13,7 @@ from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cuda.layout import LANE_BITS, Bit, Fragment, Layout, bits_of, in_binary
 from forgeline.lang.tile.lowering.cuda.tensor_cores.plan import GROUP_BITS, STEP_BITS, Product
 from forgeline.lang.tile.lowering.cuda.tensor_cores.shared_tile import ELEMENT_BYTES, Placed
-from forgeline.lang.tile.lowering.cuda.thread import THREAD, Thread, from_thread_bits, packed, plus
+from forgeline.lang.tile.lowering.cuda.thread import THREAD, Thread, from_thread_bits, plus
 
 Operand = Placed | Fragment
 # The number of the warp's first thread. Since it comes from a shuffle, the assembler knows that all lanes agree on it.
@@ -27,7 +27,7 @@ def run(name: str, *operands: Expr, options: Sequence[int] = ()) -> Instruction:
 
 def as_words(values: Sequence[Expr]) -> list[Expr]:
     """Pairs of 16-bit floats."""
-    return [bitcast(UINT32, packed(values[first : first + 2])) for first in range(0, len(values), 2)]
+    return [bitcast(UINT32, concat(values[first : first + 2])) for first in range(0, len(values), 2)]
 
 
 def _corners(product: Product, outer: Sequence[Bit], depth: int) -> list[frozenset[Bit]]:

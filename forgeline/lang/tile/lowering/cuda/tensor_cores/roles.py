@@ -5,13 +5,12 @@ from __future__ import annotations
 import dataclasses
 
 from forgeline.ir import stmt as s
-from forgeline.ir.expr import ZERO, Op, const, eq, lt, minimum, node, var
-from forgeline.ir.gpus import most_shared_bytes
+from forgeline.ir.expr import ZERO, const, eq, lt, minimum, var
+from forgeline.ir.gpus import BLOCK_ID, THREAD_ID, most_shared_bytes, warp_shuffle
 from forgeline.ir.instructions import HOPPER
 from forgeline.ir.module import GPU_ARCH, GPU_PROCESSORS
-from forgeline.ir.types import INT32
 from forgeline.ir.visit import map_stmts
-from forgeline.lang.tile.lowering.cuda.kernel import BLOCK_ID, THREAD_ID, TURN, Choice, finish
+from forgeline.lang.tile.lowering.cuda.kernel import TURN, Choice, finish
 from forgeline.lang.tile.lowering.cuda.layout import WARP_SIZE
 from forgeline.lang.tile.lowering.cuda.tensor_cores.box_stores import finish_stores
 from forgeline.lang.tile.lowering.cuda.tensor_cores.hopper import HopperWriter
@@ -57,7 +56,7 @@ def specialised_choice(writer: HopperWriter) -> Choice:
     if writer.rings:
         fetching = for_each_turn((*grid.enter(TURN), *writer.fetching(variant.loop.body)))
         body, threads = _specialised(variant.warps, writer.set_up, fetching, working)
-    start = node(Op.WARP_SHUFFLE, INT32, (THREAD, ZERO))
+    start = warp_shuffle(THREAD, ZERO)
     body = (s.Let(THREAD.data, THREAD_ID), s.Let(WARP_START.data, start), *body)
     conditions, kernel, launch = finish(writer, body, blocks, const(threads), threads, [HOPPER])
     maps = tuple(each.map for each in writer.boxes)

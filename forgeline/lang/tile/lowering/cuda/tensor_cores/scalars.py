@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from forgeline.contract.signature import Signature
 from forgeline.ir import stmt as s
-from forgeline.ir.expr import ZERO, Expr, Op, node
+from forgeline.ir.expr import ZERO, Expr, load_if
 from forgeline.ir.visit import substitute
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile import visit
@@ -76,4 +76,4 @@ class Scalars:
         array, offset = operation.array, ZERO
         for index, dim in zip(operation.indices, array.dims[::-1], strict=True):
             offset = plus(offset, times(index.offset, dim.stride))
-        return (s.Let(operation.result.name, node(Op.LOAD_IF, array.type, (operation.mask, offset), array.name)),)
+        return (s.Let(operation.result.name, load_if(array.name, array.type, operation.mask, offset)),)

@@ -10,13 +10,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from forgeline.contract.frozen import frozen
-from forgeline.ir.expr import Expr, ramp
+from forgeline.ir.expr import Expr, concat, ramp
 from forgeline.ir.instructions import address, swizzled
 from forgeline.ir.stmt import Store
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cuda.exchange import addresses
 from forgeline.lang.tile.lowering.cuda.layout import Bit, Fragment, Layout, bits_of, in_binary, log2
-from forgeline.lang.tile.lowering.cuda.thread import Thread, is_first_copy, packed, plus
+from forgeline.lang.tile.lowering.cuda.thread import Thread, is_first_copy, plus
 
 ELEMENT_BYTES = 2
 PIECE = 8  # The elements in 16 bytes.
@@ -87,7 +87,7 @@ def write_fragment(thread: Thread, placed: Placed, fragment: Fragment) -> None:
     run = bits_of(inner)[: log2(min(layout.run(inner.name), PIECE))]
     offsets = placed.offsets(layout)
     stores = [
-        Store(placed.buffer, (ramp(offsets[group[0]], 1, len(group)),), packed([fragment.values[r] for r in group]))
+        Store(placed.buffer, (ramp(offsets[group[0]], 1, len(group)),), concat([fragment.values[r] for r in group]))
         for group in layout.groups(run)
     ]
     thread.when(is_first_copy(layout), stores)
