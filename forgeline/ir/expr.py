@@ -223,6 +223,10 @@ def const(value: Number, type_: Type = INT32) -> Expr:
     return scalar if type_.lanes == 1 else broadcast(scalar, type_.lanes)
 
 
+def as_index(value: Operand) -> Expr:
+    return value if isinstance(value, Expr) else const(value)
+
+
 def constant_of(expr: Expr) -> Any:
     """The value of a constant or of a broadcast of one; otherwise None."""
     if expr.op is Op.BROADCAST:

@@ -16,6 +16,7 @@ from forgeline.codegen.emit.program import Program, host_address
 from forgeline.codegen.host import checks
 from forgeline.codegen.llvm.syntax import Value, global_name, i32, stored_type_name
 from forgeline.ir.expr import Expr, Op, load
+from forgeline.ir.gpus import WARP_SIZE
 from forgeline.ir.module import Kernel
 from forgeline.ir.stmt import Barrier, If, Instruction, Print, Store
 from forgeline.ir.types import Type
@@ -92,7 +93,7 @@ def _lane(fn: Function) -> Value:
     for axis in (1, 0):
         scaled = fn.assign("i32", f"mul {linear}, {_word(fn, _BLOCK_SIZE + axis).text}")
         linear = fn.assign("i32", f"add {scaled}, {_word(fn, _THREAD + axis).text}")
-    return fn.assign("i32", f"urem {linear}, {kernels.WARP_SIZE}")
+    return fn.assign("i32", f"urem {linear}, {WARP_SIZE}")
 
 
 def _resolve(fn: Function, name: str) -> Value | None:

@@ -21,6 +21,7 @@ from forgeline.codegen.llvm.syntax import Value, global_name, i32, stored_type_n
 from forgeline.codegen.machine import gpu_machine
 from forgeline.contract.target import OLDEST_GPU
 from forgeline.ir.expr import Op
+from forgeline.ir.gpus import WARP_SIZE
 from forgeline.ir.instructions import AMPERE, HOPPER
 from forgeline.ir.module import Kernel, Module
 from forgeline.ir.stmt import Barrier, Instruction, Print, Store
@@ -43,7 +44,7 @@ def _barrier(fn: Function, _: Barrier) -> None:
 
 
 def _shuffle_word(fn: Function, word: Value, lane: Value) -> Value:
-    return fn.call("i32", "llvm.nvvm.shfl.sync.idx.i32", _WHOLE_WARP, word, lane, i32(kernels.WARP_SIZE - 1))
+    return fn.call("i32", "llvm.nvvm.shfl.sync.idx.i32", _WHOLE_WARP, word, lane, i32(WARP_SIZE - 1))
 
 
 _PLAIN = kernels.kernel_dialect(_barrier, _shuffle_word)
@@ -64,7 +65,7 @@ def _resolve(kernel: Kernel, fn: Function, name: str) -> Value | None:
     if name == kernels.SHARED_MEMORY:
         fn.unit.declare(_SHARED.text, f"{_SHARED.text} = external addrspace(3) global [0 x i8], align 1024")
         return _SHARED
-    registers = {kernels.LANE: ("laneid", kernels.WARP_SIZE)}
+    registers = {kernels.LANE: ("laneid", WARP_SIZE)}
     for axis, letter in enumerate(_AXES):
         registers[kernels.id_name("thread", axis)] = (f"tid.{letter}", (kernel.threads or _MOST_THREADS)[axis])
         registers[kernels.id_name("block", axis)] = (f"ctaid.{letter}", _MOST_BLOCKS[axis])

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from forgeline.contract.target import Target
-from forgeline.ir.expr import Expr, Operand, cast, concat, const, eq, lt, maximum, minimum, select
+from forgeline.ir.expr import Expr, Operand, as_index, cast, concat, const, eq, lt, maximum, minimum, select
 from forgeline.ir.module import Kernel, shape_var
-from forgeline.lang.element.lowering.code import Array, Code, index, pieces
+from forgeline.lang.element.lowering.code import Array, Code, pieces
 from forgeline.lang.element.model import COUNT, Access, Action, Chunk, ElementBody, Place
 
 
@@ -80,7 +80,7 @@ class Call(abc.ABC):
 
     def scratch_for(self, access: Access, hint: str, capacity: Operand) -> Packed:
         """Packed as the access is."""
-        capacity = self.code.let(index(capacity), "capacity")
+        capacity = self.code.let(as_index(capacity), "capacity")
         return Packed(self.code.allocate(f"{access.name}.{hint}", access.type, capacity, access.rows), capacity)
 
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from forgeline.ir.expr import ONE, ZERO, Expr, cast, const, eq, le, lt, maximum, minimum, ne
+from forgeline.ir.expr import ONE, ZERO, Expr, as_index, cast, const, eq, le, lt, maximum, minimum, ne
 from forgeline.ir.module import IS_QUERY, argument_dims, device_address, shape_var
 from forgeline.ir.stmt import Assert, Dim, Fault, If, Propose, Return
 from forgeline.ir.types import INT32, INT64
 from forgeline.lang.element.lowering.call import Call, capacity_of
-from forgeline.lang.element.lowering.code import index
 from forgeline.lang.element.model import COUNT, Access, Action, Place, chunks_of, indices_argument
 
 _LARGEST_EXTENT = 2**31 - 1
@@ -29,8 +28,8 @@ def _reach(call: Call, access: Access) -> tuple[Expr, Expr]:
         return zero, cast(INT64, call.blocks - 1)
     if access.place not in (Place.SEQUENTIAL, Place.STRIDED):
         return zero, zero
-    first = cast(INT64, index(access.start))
-    last = first + cast(INT64, COUNT - 1 + int(access.is_pair)) * cast(INT64, index(access.step))
+    first = cast(INT64, as_index(access.start))
+    last = first + cast(INT64, COUNT - 1 + int(access.is_pair)) * cast(INT64, as_index(access.step))
     return minimum(first, last), maximum(first, last)
 
 

@@ -1,18 +1,17 @@
-"""Writing flat IR, statement by statement."""
+"""The arrays and changing values of an element kernel, in flat IR."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
+from forgeline.ir.builder import Builder
 from forgeline.ir.expr import (
     ZERO,
     Expr,
     Op,
     Operand,
     address_of,
+    as_index,
     bitcast,
     cast,
     const,
@@ -21,14 +20,9 @@ from forgeline.ir.expr import (
     maximum,
     ramp,
     shuffle,
-    var,
 )
-from forgeline.ir.stmt import Allocate, Block, For, If, Let, LoopKind, Memory, Prefetch, Stmt, Store, While
-from forgeline.ir.types import INT32, INT64, UINT64, Type
-
-
-def index(value: Operand) -> Expr:
-    return value if isinstance(value, Expr) else const(value)
+from forgeline.ir.stmt import Allocate, Memory, Prefetch, Store
+from forgeline.ir.types import INT64, UINT64, Type
 
 
 def pieces(count: Expr, size: Operand) -> Expr:
@@ -48,7 +42,7 @@ class Array(NamedTuple):
     origin: Expr = ZERO
 
     def at(self, offset: Operand) -> Array:
-        return self._replace(origin=index(offset) if self.origin is ZERO else self.origin + offset)
+        return self._replace(origin=as_index(offset) if self.origin is ZERO else self.origin + offset)
 
     def load(self, lanes: int = 1) -> Expr:
         return load(self.buffer, self.type.with_lanes(lanes), ramp(self.origin, 1, lanes))
@@ -81,32 +75,12 @@ class Cell(NamedTuple):
         return self.memory.store(value)
 
 
-class Code:
-    def __init__(self) -> None:
-        self._open: list[list[Stmt]] = [[]]
-        self._numbers = itertools.count()
-
-    def finished(self) -> Block:
-        return tuple(self._open[0])
-
-    def name(self, hint: str) -> str:
-        return f"{hint}${next(self._numbers)}"
-
-    def add(self, *statements: Stmt) -> None:
-        self._open[-1] += statements
-
-    def let(self, value: Expr, hint: str = "t") -> Expr:
-        if value.op in (Op.VAR, Op.CONST):
-            return value
-        name = self.name(hint)
-        self.add(Let(name, value))
-        return var(name, value.type)
-
+class Code(Builder):
     def allocate(self, hint: str, type_: Type, *factors: Operand, memory: Memory = Memory.AUTO) -> Array:
         size, name = const(1, INT64), self.name(hint)
         for factor in factors:
             is_known = size.op is Op.CONST and isinstance(factor, int)
-            size = const(size.data * factor, INT64) if is_known else size * cast(INT64, maximum(index(factor), 1))
+            size = const(size.data * factor, INT64) if is_known else size * cast(INT64, maximum(as_index(factor), 1))
         self.add(Allocate(name, type_, size, memory=memory))
         return Array(name, type_)
 
@@ -115,31 +89,3 @@ class Code:
         cell = Cell(self.allocate(hint, first.type.element, lanes, memory=Memory.STACK), lanes)
         self.add(cell.set(first))
         return cell
-
-    @contextmanager
-    def apart(self) -> Iterator[list[Stmt]]:
-        """What is added meanwhile goes to the list."""
-        self._open.append([])
-        try:
-            yield self._open[-1]
-        finally:
-            self._open.pop()
-
-    @contextmanager
-    def when(self, condition: Expr) -> Iterator[None]:
-        with self.apart() as body:
-            yield
-        self.add(If(condition, tuple(body)))
-
-    @contextmanager
-    def repeat(self, condition: Expr) -> Iterator[None]:
-        with self.apart() as body:
-            yield
-        self.add(While(condition, tuple(body)))
-
-    @contextmanager
-    def loop(self, hint: str, begin: Operand, end: Operand, kind: LoopKind = LoopKind.SERIAL) -> Iterator[Expr]:
-        name = self.name(hint)
-        with self.apart() as body:
-            yield var(name, INT32)
-        self.add(For(name, index(begin), index(end), tuple(body), kind))

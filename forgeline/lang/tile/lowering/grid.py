@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from forgeline.ir.expr import ONE, ZERO, Expr, cast, const, le, maximum, minimum, var
+from forgeline.ir.expr import ONE, ZERO, Expr, as_index, cast, le, maximum, minimum, var
 from forgeline.ir.stmt import Assert, Block, Fault, For, Let, Stmt
 from forgeline.ir.types import INT32, INT64, UINT32
 from forgeline.lang.tile import program as p
@@ -19,7 +19,7 @@ def tile_count(span: p.Range) -> Expr:
 
 def steps(count: Expr, size: Expr | int) -> Expr:
     """How many pieces of this size cover a count, however near that is to the largest int32."""
-    size = cast(UINT32, size if isinstance(size, Expr) else const(size))
+    size = cast(UINT32, as_index(size))
     return cast(INT32, (cast(UINT32, maximum(count, 0)) + (size - 1)) // size)
 
 

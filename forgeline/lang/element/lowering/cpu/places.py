@@ -12,6 +12,7 @@ from forgeline.ir.expr import (
     Expr,
     Op,
     all_of,
+    as_index,
     broadcast,
     cast,
     clamp,
@@ -29,7 +30,7 @@ from forgeline.ir.expr import (
 from forgeline.ir.stmt import Assert, Fault, If
 from forgeline.ir.types import FLOAT64, INT32, INT64, UINT32
 from forgeline.lang.element.lowering.call import Call, padded
-from forgeline.lang.element.lowering.code import Array, Cell, index, lanes_of, pieces
+from forgeline.lang.element.lowering.code import Array, Cell, lanes_of, pieces
 from forgeline.lang.element.lowering.cpu.transposes import Rows, load_columns, stores, streaming_stores, zipped
 from forgeline.lang.element.lowering.dataflow import Dataflow
 from forgeline.lang.element.model import CHUNK_BYTES, COUNT, Access, Action, Chunk, Place, is_zero
@@ -120,14 +121,14 @@ class Affine(Reach):
         is_replaced = access.action is Action.WRITE and access.step == 1 and not access.after
         if not is_replaced or self.call.target.arch != "x86" or self.lanes * size < CHUNK_BYTES:
             return FALSE
-        firsts = [self.array.row(chunk, index(access.start)) for chunk in self.chunks]
+        firsts = [self.array.row(chunk, as_index(access.start)) for chunk in self.chunks]
         is_large = le(_UNCACHEABLE_BYTES // (access.rows * size), COUNT)
         return is_large & all_of(eq(first.address() % CHUNK_BYTES, 0) for first in firsts)
 
     def _find_inside(self) -> None:
         """Which `i` lie inside the array. Those that stride backwards are counted from its other end."""
         start, step, capacity = (
-            cast(INT64, index(each)) for each in (self.access.start, self.access.step, self.array.capacity)
+            cast(INT64, as_index(each)) for each in (self.access.start, self.access.step, self.array.capacity)
         )
         is_inside, limit = le(0, start) & lt(start, capacity), cast(INT64, COUNT) + 1
         start, step = select(lt(step, 0), capacity - 1 - start, start), maximum(step, -step)
@@ -152,7 +153,7 @@ class Affine(Reach):
     def _position(self, number: Expr) -> Expr:
         """With a default, the product may overflow though the sum does not. Only unsigned numbers may wrap."""
         type_ = UINT32 if self.access.default else INT32
-        number, step, start = (cast(type_, index(each)) for each in (number, self.access.step, self.access.start))
+        number, step, start = (cast(type_, as_index(each)) for each in (number, self.access.step, self.access.start))
         return cast(INT32, number * step + start)
 
     def rows(self, chunk: Chunk, vector: Vector) -> Rows:

@@ -9,6 +9,7 @@ from forgeline.ir.expr import (
     Expr,
     Op,
     Operand,
+    as_index,
     binary,
     cast,
     concat,
@@ -23,7 +24,7 @@ from forgeline.ir.expr import (
 from forgeline.ir.stmt import Assert, Fault, If, LoopKind
 from forgeline.ir.types import INT32, INT64, UINT32
 from forgeline.lang.element.lowering.call import Packed, padded
-from forgeline.lang.element.lowering.code import Array, index, lanes_of, pieces
+from forgeline.lang.element.lowering.code import Array, lanes_of, pieces
 from forgeline.lang.element.lowering.cpu.places import Reach, Span, Vector
 from forgeline.lang.element.lowering.cpu.transposes import Rows, stores, zipped
 from forgeline.lang.element.model import COUNT, NO_INDEX, Chunk, indices_argument
@@ -38,7 +39,7 @@ class _Shared(Reach):
     _table: Packed
 
     def word(self, row: Operand, which: int) -> Expr:
-        return Array(self.access.indices, UINT32).at(index(row) * 2 + which).load()
+        return Array(self.access.indices, UINT32).at(as_index(row) * 2 + which).load()
 
     def before(self, wave_blocks: Expr) -> None:
         name, size = self.access.indices, self.call.body.block_size

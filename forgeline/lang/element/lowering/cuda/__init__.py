@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from forgeline.ir.expr import LOADS, ONE, ZERO, Expr, Operand, const, lt, minimum
+from forgeline.ir.expr import LOADS, ONE, ZERO, Expr, Operand, as_index, const, lt, minimum
 from forgeline.ir.module import Kernel, KernelBuffer
 from forgeline.ir.stmt import Allocate, Atomic, Launch, Store
 from forgeline.ir.types import Type
 from forgeline.ir.visit import all_exprs, find, free_variables, walk
 from forgeline.lang.element.lowering.call import Call
-from forgeline.lang.element.lowering.code import index, pieces
+from forgeline.lang.element.lowering.code import pieces
 from forgeline.lang.element.lowering.cuda.places import Affine, Element, Indexed, Pairs, Reach, Sums
 from forgeline.lang.element.lowering.cuda.shared import Exchange, SharedReads, SharedSums
 from forgeline.lang.element.lowering.cuda.threads import FEW_THREADS, Threads
@@ -40,7 +40,7 @@ class CudaCall(Call):
     @contextmanager
     def launched(self, label: str, blocks: Expr, size: int, also: Sequence[KernelBuffer] = ()) -> Iterator[Threads]:
         """What is written meanwhile is a kernel. It takes the buffers in `also` even if it does not touch them."""
-        with self.code.apart() as statements:
+        with self.code.nested() as statements:
             threads = Threads(self.code, size)
             yield threads
         body = tuple(statements)
@@ -59,7 +59,7 @@ class CudaCall(Call):
 
     @contextmanager
     def each(self, label: str, count: Operand) -> Iterator[Expr]:
-        count = self.code.let(index(count), "count")
+        count = self.code.let(as_index(count), "count")
         with self.launched(label, pieces(count, FEW_THREADS), FEW_THREADS) as threads:
             first = threads.block * FEW_THREADS
             with self.code.when(lt(threads.rank, count - first)):

@@ -9,6 +9,7 @@ from forgeline.ir.expr import (
     ZERO,
     Expr,
     Op,
+    as_index,
     binary,
     cast,
     concat,
@@ -26,7 +27,7 @@ from forgeline.ir.gpus import WARP_SIZE
 from forgeline.ir.stmt import Assert, Atomic, Fault
 from forgeline.ir.types import FLOAT64, INT32, INT64, UINT32, UINT64
 from forgeline.lang.element.lowering.call import padded
-from forgeline.lang.element.lowering.code import Array, Code, index, lanes_of, pieces
+from forgeline.lang.element.lowering.code import Array, Code, lanes_of, pieces
 from forgeline.lang.element.lowering.cuda.threads import FEW_THREADS, Threads
 from forgeline.lang.element.lowering.dataflow import Dataflow
 from forgeline.lang.element.model import CHUNK_BYTES, COUNT, Access, Action, Chunk, Place, chunks_of, is_zero
@@ -130,7 +131,9 @@ class Affine(Reach):
 
     def _or_default(self, chunk: Chunk, number: Expr) -> Expr:
         access, code = self.access, self.code
-        position = code.let(cast(INT64, number) * cast(INT64, index(access.step)) + cast(INT64, index(access.start)))
+        position = code.let(
+            cast(INT64, number) * cast(INT64, as_index(access.step)) + cast(INT64, as_index(access.start))
+        )
         default = concat(padded([access.default[k] for k in chunk.scalars], chunk))
         is_inside = code.let(lt(cast(UINT64, position), cast(UINT64, self.array.capacity)), "is_inside")
         row = self.array.row(chunk, select(is_inside, cast(INT32, position), 0)).load_if(is_inside, chunk.width)

@@ -49,7 +49,7 @@ def _sides(own: Variable, stride: Expr) -> list[tuple[Expr, Variable, str, str]]
 def _remove(own: Variable, stride: Expr) -> None:
     pool, code = own.pool, own.code
     own["factor"] = blocks.inverse_factor(pool, own["factor"], own["diagonal"], own.is_free(), code.real)
-    with code.branch(ir.lt(0, own.index)):
+    with code.when(ir.lt(0, own.index)):
         factor, before = blocks.lower_triangle(pool, own["factor"]), _beside(own, -stride)
         left = [applied(factor, row) for row in _block(before, "right")]  # These two are lists of columns.
         right = [applied(factor, column) for column in transposed(_block(own, "right"))]
@@ -59,7 +59,7 @@ def _remove(own: Variable, stride: Expr) -> None:
 
 def _absorb(own: Variable, stride: Expr) -> None:
     for exists, other, _, towards_us in _sides(own, stride):
-        with own.code.branch(exists):
+        with own.code.when(exists):
             columns = _block(other, towards_us)
             own["factor"] = _less(own["factor"], [dot(columns[row], columns[col]) for row, col in own.pool.entries])
 
@@ -70,14 +70,14 @@ def _half_solved(own: Variable) -> Vector:
 
 def _pass_down(own: Variable, stride: Expr) -> None:
     for exists, other, _, towards_us in _sides(own, stride):
-        with own.code.branch(exists):
+        with own.code.when(exists):
             own["product"] = _less(own["product"], applied(_block(other, towards_us), _half_solved(other)))
 
 
 def _pass_up(own: Variable, stride: Expr) -> None:
     own["product"] = _half_solved(own)
     for exists, other, towards_it, _ in _sides(own, stride):
-        with own.code.branch(exists):
+        with own.code.when(exists):
             own["product"] = _less(own["product"], applied(transposed(_block(own, towards_it)), other["product"]))
     own["product"] = applied(transposed(blocks.lower_triangle(own.pool, own["factor"])), own["product"])
 
@@ -90,12 +90,12 @@ class Chain:
     def _over(self, level: Expr, work: _Work, *, removed: bool) -> None:
         """Over the variables that a level removes, or those that it keeps. The top level removes the last."""
         host, count, is_top = self._schedule.host, self._count, ir.eq(level, self._top)
-        stride = host.let("stride", ir.binary(ir.Op.SHL, 1, level))
-        first = host.let("first", ir.select(is_top, 0, stride) if removed else ir.select(is_top, count, 0))
-        chosen = host.let("chosen", (count - first + stride * 2 - 1) // (stride * 2))
+        stride = host.let(ir.binary(ir.Op.SHL, 1, level), "stride")
+        first = host.let(ir.select(is_top, 0, stride) if removed else ir.select(is_top, count, 0), "first")
+        chosen = host.let((count - first + stride * 2 - 1) // (stride * 2), "chosen")
 
         def one(code: Code, k: Expr) -> None:
-            work(Variable(code, self._pool, code.let("index", first + k * 2 * stride)), stride)
+            work(Variable(code, self._pool, code.let(first + k * 2 * stride, "index")), stride)
 
         self._schedule.each(f"chain{work.__name__}_{self._pool.name}", chosen, one)
 

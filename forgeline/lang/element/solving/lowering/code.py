@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from forgeline.ir import expr as ir
+from forgeline.ir.builder import Builder
 from forgeline.ir.expr import Expr
 from forgeline.ir.module import shape_var
-from forgeline.ir.stmt import Allocate, Block, For, If, Let, Memory, Stmt, Store
+from forgeline.ir.stmt import Allocate, Memory, Store
 from forgeline.ir.types import INT32, INT64, Type
 from forgeline.lang.element.solving.model import Pool, chunk_size, padded, symbols
 from forgeline.lang.element.values import algebra
@@ -28,67 +27,32 @@ def integer(buffer: str, at: Expr) -> Expr:
 
 
 def span(at: Expr | int, lanes: int) -> Expr:
-    return ir.ramp(ir.const(at) if isinstance(at, int) else at, 1, lanes)
+    return ir.ramp(ir.as_index(at), 1, lanes)
 
 
-class Code:
+class Code(Builder):
     """What one thread of a kernel, or one turn of a loop, does."""
 
     def __init__(self, real: Type, prefix: str = "") -> None:
-        self._prefix = prefix
+        super().__init__(prefix + "{}.{}")
         self.real, self.chunk = real, real.with_lanes(chunk_size(real))
         self.bindings: dict[str, Expr] = {}
-        self._body: list[Stmt] = []
-        self._numbers = itertools.count()
-
-    @property
-    def body(self) -> Block:
-        return tuple(self._body)
-
-    def emit(self, *statements: Stmt) -> None:
-        self._body += statements
-
-    def name(self, hint: str) -> str:
-        return f"{self._prefix}{hint}.{next(self._numbers)}"
-
-    def let(self, hint: str, value: Expr) -> Expr:
-        self.emit(Let(name := self.name(hint), value))
-        return ir.var(name, value.type)
 
     def registers(self, type_: Type, count: int) -> list[Expr]:
         """A load of each of some variables that start at zero."""
         name = self.name("sum")
-        self.emit(Allocate(name, type_.element, ir.const(count * type_.lanes, INT64), memory=Memory.STACK))
+        self.add(Allocate(name, type_.element, ir.const(count * type_.lanes, INT64), memory=Memory.STACK))
         places = [span(k * type_.lanes, type_.lanes) for k in range(count)]
-        self.emit(*(Store(name, (place,), ir.const(0, type_)) for place in places))
+        self.add(*(Store(name, (place,), ir.const(0, type_)) for place in places))
         return [ir.load(name, type_, place) for place in places]
 
     def assign(self, register: Expr, value: Expr) -> None:
-        self.emit(Store(register.data, register.args, value))
-
-    @contextmanager
-    def nested(self) -> Iterator[list[Stmt]]:
-        outer, self._body = self._body, []
-        yield self._body
-        self._body = outer
-
-    @contextmanager
-    def branch(self, condition: Expr) -> Iterator[None]:
-        with self.nested() as inner:
-            yield
-        self.emit(If(condition, tuple(inner)))
-
-    @contextmanager
-    def loop(self, hint: str, begin: Expr, end: Expr) -> Iterator[Expr]:
-        name = self.name(hint)
-        with self.nested() as inner:
-            yield ir.var(name)
-        self.emit(For(name, begin, end, tuple(inner)))
+        self.add(Store(register.data, register.args, value))
 
     def symbol(self, value: Expr) -> Expr:
         """A real that stands for a value of the IR."""
         [symbol] = symbols(self.name("value"), 1)
-        self.bindings[symbol.data] = self.let("value", ir.cast(self.real, value))
+        self.bindings[symbol.data] = self.let(ir.cast(self.real, value), "value")
         return symbol
 
     def concrete(self, values: Sequence[Expr]) -> list[Expr]:
@@ -99,7 +63,7 @@ class Code:
         return [ir.load(buffer, self.chunk, span(at + k, lanes)) for k in range(0, size, lanes)]
 
     def unpacked(self, chunks: Sequence[Expr], size: int) -> list[Expr]:
-        names, held = symbols(self.name("read"), size), [self.let("chunk", chunk) for chunk in chunks]
+        names, held = symbols(self.name("read"), size), [self.let(chunk, "chunk") for chunk in chunks]
         for k, name in enumerate(names):
             self.bindings[name.data] = ir.shuffle([held[k // self.chunk.lanes]], [k % self.chunk.lanes])
         return names
@@ -114,7 +78,7 @@ class Code:
 
     def store_chunks(self, buffer: str, at: Expr, chunks: Sequence[Expr]) -> None:
         lanes = self.chunk.lanes
-        self.emit(*(Store(buffer, (span(at + k * lanes, lanes),), chunk) for k, chunk in enumerate(chunks)))
+        self.add(*(Store(buffer, (span(at + k * lanes, lanes),), chunk) for k, chunk in enumerate(chunks)))
 
     def write(self, buffer: str, at: Expr, values: Sequence[Expr]) -> None:
         self.store_chunks(buffer, at, self.packed(self.concrete(values)))

@@ -135,15 +135,15 @@ def lower_solver(problem: Problem, name: str, target: Target) -> Module:
     """The result needs no passes."""
     schedule = Schedule(problem, target)
     host, buffers = schedule.host, [each for each in problem.signature.arguments if each.is_buffer]
-    host.emit(If(IS_QUERY, (Return(),)))
+    host.add(If(IS_QUERY, (Return(),)))
     if schedule.on_gpu:
-        host.emit(*(Transfer(each.name, Move.TO_DEVICE) for each in buffers))
+        host.add(*(Transfer(each.name, Move.TO_DEVICE) for each in buffers))
     with host.loop("repeat", ir.ZERO, model.REPEATS):
         if not schedule.on_gpu:
-            host.emit(If(~_IS_WANTED, (Break(),)))
+            host.add(If(~_IS_WANTED, (Break(),)))
         _Method(schedule).write()
     if schedule.on_gpu:
-        host.emit(Transfer(model.STATE, Move.WROTE_DEVICE))
-        with host.branch(during(Step.FINISH)):
-            host.emit(*(Transfer(pool.buffer("trial"), Move.WROTE_DEVICE) for pool in problem.pools))
-    return Module(name, target, problem.signature, host.body, kernels=tuple(schedule.kernels), is_flat=True)
+        host.add(Transfer(model.STATE, Move.WROTE_DEVICE))
+        with host.when(during(Step.FINISH)):
+            host.add(*(Transfer(pool.buffer("trial"), Move.WROTE_DEVICE) for pool in problem.pools))
+    return Module(name, target, problem.signature, host.finished(), kernels=tuple(schedule.kernels), is_flat=True)

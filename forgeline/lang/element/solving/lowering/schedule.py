@@ -52,13 +52,13 @@ class Schedule:
     def when(self, condition: Expr, guard: Expr = ir.TRUE) -> Iterator[None]:
         """The host decides `condition`. `guard` may read the state, and is asked afresh by each piece of work."""
         self._guard = guard
-        with self.host.branch(condition):
+        with self.host.when(condition):
             yield
         self._guard = ir.TRUE
 
     def _run(self, name: str, body: Block, threads: int = _THREADS, blocks: Expr = ir.ONE, shared: int = 0) -> None:
         if not self.on_gpu:
-            self.host.emit(If(self._guard, body))
+            self.host.add(If(self._guard, body))
             return
         body = body if self._guard is ir.TRUE else (If(~self._guard, (Return(),)), *body)
         scalars, exprs = free_variables(body), all_exprs(body)
@@ -70,12 +70,12 @@ class Schedule:
         self.kernels.append(Kernel(f"{name}_{len(self.kernels)}", scalars, buffers, body, (threads, 1, 1)))
         grid, block = (blocks, ir.ONE, ir.ONE), (ir.const(threads), ir.ONE, ir.ONE)
         names = tuple(each.name for each in buffers)
-        self.host.emit(Launch(self.kernels[-1].name, grid, block, ir.const(shared), scalars, names))
+        self.host.add(Launch(self.kernels[-1].name, grid, block, ir.const(shared), scalars, names))
 
     def _give(self, code: Code, place: Expr, sums: Sequence[Expr]) -> None:
         if sums:
-            held = [code.let("partial", total) for total in sums]
-            with code.branch(ir.eq(THREAD_ID % WARP_SIZE, 0) if self.on_gpu else ir.TRUE):
+            held = [code.let(total, "partial") for total in sums]
+            with code.when(ir.eq(THREAD_ID % WARP_SIZE, 0) if self.on_gpu else ir.TRUE):
                 for which, total in enumerate(held):
                     code.assign(_partial(self._filled + place, which), total)
 
@@ -101,20 +101,20 @@ class Schedule:
                 sweep.write_rows(terms, kept, is_quick=self._has_quick_division)
 
         if self.on_gpu:
-            number = code.let("slice", BLOCK_ID * (_THREADS // WARP_SIZE) + THREAD_ID // WARP_SIZE)
-            with code.branch(ir.lt(number, count)):
+            number = code.let(BLOCK_ID * (_THREADS // WARP_SIZE) + THREAD_ID // WARP_SIZE, "slice")
+            with code.when(ir.lt(number, count)):
                 one_slice(number, THREAD_ID % WARP_SIZE)
-            self._run(name, code.body, blocks=_groups(count, _THREADS // WARP_SIZE))
+            self._run(name, code.finished(), blocks=_groups(count, _THREADS // WARP_SIZE))
         else:
             task, turns = var("task"), turns_in(slices, count, self.problem.lanes)
-            tasks = self.host.let("tasks", ir.minimum(_groups(turns, _TURNS_A_TASK), count))
+            tasks = self.host.let(ir.minimum(_groups(turns, _TURNS_A_TASK), count), "tasks")
             begin, end = (
                 ir.cast(INT32, ir.cast(INT64, k) * ir.cast(INT64, count) // ir.cast(INT64, tasks))
                 for k in (task, task + 1)
             )
             with code.loop("slice", begin, end) as number:
                 one_slice(number, None)
-            self._run(name, (For(task.data, ir.ZERO, tasks, code.body, LoopKind.PARALLEL),))
+            self._run(name, (For(task.data, ir.ZERO, tasks, code.finished(), LoopKind.PARALLEL),))
         self._filled = self._filled + count if is_total else self._filled
 
     def each(self, name: str, count: Expr, work: Callable[[Code, Expr], Sequence[Expr] | None]) -> None:
@@ -123,21 +123,21 @@ class Schedule:
         totals = code.registers(FLOAT64, _SUMS)
         index = BLOCK_ID * _THREADS + THREAD_ID
         with (
-            code.branch(ir.lt(index, count))
+            code.when(ir.lt(index, count))
             if self.on_gpu
             else code.loop("index", task * size, ir.minimum(task * size + size, count))
         ) as counter:
-            sums = code.concrete(work(code, counter or code.let("index", index)) or ())
+            sums = code.concrete(work(code, counter or code.let(index, "index")) or ())
             for total, value in zip(totals, sums, strict=False):
                 code.assign(total, total + ir.cast(FLOAT64, value))
         totals = totals[: len(sums)]
         if self.on_gpu:
-            with code.branch(ir.lt(index - THREAD_ID % WARP_SIZE, count)):
+            with code.when(ir.lt(index - THREAD_ID % WARP_SIZE, count)):
                 self._give(code, index // WARP_SIZE, [warp_reduce(Op.ADD, total) for total in totals])
-            self._run(name, code.body, blocks=_groups(count, _THREADS))
+            self._run(name, code.finished(), blocks=_groups(count, _THREADS))
         else:
             self._give(code, task, totals)
-            self._run(name, (For(task.data, ir.ZERO, _groups(count, size), code.body, LoopKind.PARALLEL),))
+            self._run(name, (For(task.data, ir.ZERO, _groups(count, size), code.finished(), LoopKind.PARALLEL),))
         self._filled = self._filled + _groups(count, size) if sums else self._filled
 
     def control(self, name: str, count: int, update: Callable[..., dict[Expr, Expr]]) -> None:
@@ -151,18 +151,18 @@ class Schedule:
                 code.assign(total, total + _partial(turn * threads + thread, which))
         warps = threads // WARP_SIZE
         if warps:
-            code.emit(Allocate("warps", FLOAT64, ir.const(warps * count, INT64), memory=Memory.SHARED, offset=ir.ZERO))
-            held = [code.let("total", warp_reduce(Op.ADD, total)) for total in totals]
-            with code.branch(ir.eq(thread % WARP_SIZE, 0)):
-                code.emit(*(Store("warps", (thread // WARP_SIZE + k * warps,), total) for k, total in enumerate(held)))
-            code.emit(Barrier())
+            code.add(Allocate("warps", FLOAT64, ir.const(warps * count, INT64), memory=Memory.SHARED, offset=ir.ZERO))
+            held = [code.let(warp_reduce(Op.ADD, total), "total") for total in totals]
+            with code.when(ir.eq(thread % WARP_SIZE, 0)):
+                code.add(*(Store("warps", (thread // WARP_SIZE + k * warps,), total) for k, total in enumerate(held)))
+            code.add(Barrier())
             loads = [[ir.load("warps", FLOAT64, ir.const(k * warps + w)) for w in range(warps)] for k in range(count)]
             totals = [sum(row[1:], row[0]) for row in loads]
-        with code.branch(ir.eq(thread, 0)):
-            changes = update(*(code.let("total", total) for total in totals))
-            for slot, value in [(slot, code.let("new", value)) for slot, value in changes.items()]:
+        with code.when(ir.eq(thread, 0)):
+            changes = update(*(code.let(total, "total") for total in totals))
+            for slot, value in [(slot, code.let(value, "new")) for slot, value in changes.items()]:
                 code.assign(slot, value)
-        self._run(name, code.body, threads, shared=warps * count * FLOAT64.bytes)
+        self._run(name, code.finished(), threads, shared=warps * count * FLOAT64.bytes)
 
     def fold(self, pool_name: str, size: int) -> None:
         """Add up groups of rows, for the variables that have too many for one thread."""

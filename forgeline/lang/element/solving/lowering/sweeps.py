@@ -77,7 +77,7 @@ class Sweep:
         self._width = problem.lanes
         self._lane, self._lanes = (ir.ZERO, self._width) if lane is None else (lane, 1)
         self._real = problem.type.with_lanes(self._lanes)
-        self._record = code.let("record", number * (SLICE_FIELDS * self._width))
+        self._record = code.let(number * (SLICE_FIELDS * self._width), "record")
         self._slices = term.buffer(place, "slices")
 
     def _across(self, buffer: str, type_: Type, at: Expr) -> Expr:
@@ -165,7 +165,7 @@ class Sweep:
             for arg in expr.args
             if _is_worth_keeping(arg) and not varies(arg)
         )
-        names: dict[Expr, Expr] = {expr: code.let("steady", expr) for expr in steady}
+        names: dict[Expr, Expr] = {expr: code.let(expr, "steady") for expr in steady}
         with code.loop("turn", self._field(_COMMON, _FIRST_TURN), self._field(_COMMON, _LAST_TURN)) as counter:
             names |= {turn: counter} | {bindings[each.data]: total for each, total in zip(running, sums, strict=True)}
             results = [rewrite(result, lambda expr: expr, memo=names) for result in results]
@@ -180,7 +180,7 @@ class Sweep:
         hidden: dict[Expr, Expr] = {load: var(code.name("load"), load.type) for load in loads}
         shown: dict[Expr, Expr] = {name: load for load, name in hidden.items()}
         lets, values = as_lets([rewrite(result, lambda e: e, memo=hidden) for result in results], code.name("t"))
-        code.emit(*(Let(let.name, rewrite(let.value, lambda e: e, memo=shown)) for let in lets))
+        code.add(*(Let(let.name, rewrite(let.value, lambda e: e, memo=shown)) for let in lets))
         return [shown.get(value, value) for value in values]
 
     def total(self, term: Expr) -> Expr:
@@ -195,12 +195,12 @@ class Sweep:
         is_wide = ir.ne(self._field(_COMMON, _IS_WIDE), 0)
 
         def write(lane: Expr | int, chunks: Sequence[Expr]) -> None:
-            row = code.let("row", self._field(_ROW, lane))
-            with code.branch(ir.le(0, row)):
+            row = code.let(self._field(_ROW, lane), "row")
+            with code.when(ir.le(0, row)):
                 code.store_chunks(buffer, row * padded(len(terms), code.real), chunks)
 
         if self._lanes == 1:
-            with code.branch(is_wide):
+            with code.when(is_wide):
                 for total in sums:
                     code.assign(total, warp_reduce(Op.ADD, total))
             write(self._lane, code.packed(sums))
@@ -210,15 +210,15 @@ class Sweep:
     def _write_vectors(self, sums: list[Expr], is_wide: Expr, write: Callable[[int, list[Expr]], None]) -> None:
         code, chunk = self._code, self._code.chunk.lanes
         sums = sums + [ir.const(0, self._real)] * (-len(sums) % chunk)
-        squares = [[code.let("rows", v) for v in _transposed(sums[k : k + chunk])] for k in range(0, len(sums), chunk)]
+        squares = [[code.let(v, "rows") for v in _transposed(sums[k : k + chunk])] for k in range(0, len(sums), chunk)]
 
         def half(vector: Expr, which: int) -> Expr:
             return ir.shuffle([vector], range(which * chunk, (which + 1) * chunk))
 
-        with code.branch(is_wide):
+        with code.when(is_wide):
             totals = [sum(square[1:], square[0]) for square in squares]
             write(0, [half(total, 0) + half(total, 1) for total in totals])
-        with code.branch(~is_wide):
+        with code.when(~is_wide):
             for lane in range(self._lanes):
                 write(lane, [half(square[lane % chunk], lane // chunk) for square in squares])
 

@@ -66,7 +66,7 @@ def store_tile(tiles: Tiles, alignment: Alignment, store: p.Store, layout: Layou
         value, mask = concat([values[register] for register in registers]), both([is_first_copy(layout), own_mask])
         if store.combine is not None:
             old = var(tiles.thread.name("old"), value.type)
-            tiles.thread.when(mask, [Atomic(name, (index,), old.data, binary(store.combine, old, value))])
+            tiles.thread.add_if(mask, [Atomic(name, (index,), old.data, binary(store.combine, old, value))])
         elif mask is not FALSE:
             tiles.thread.add(Store(name, (index,), value, mask))
 

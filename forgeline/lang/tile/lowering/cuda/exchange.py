@@ -94,7 +94,7 @@ def _through_shared_memory(thread: Thread, fragments: Sequence[Fragment], layout
             for buffer, each in zip(buffers, fragments, strict=True)
             for group in written
         ]
-        thread.when(is_first_copy(source), stores)
+        thread.add_if(is_first_copy(source), stores)
         thread.barrier()
         for buffer, type_, result in zip(buffers, types, results, strict=True):
             for group in read:

@@ -32,7 +32,7 @@ class Staged:
             Store(self.name, (ramp(first, 1, len(group)),), concat([fragment.values[register] for register in group]))
             for group, first in self._runs(fragment.layout, ZERO)
         ]
-        thread.when(is_first_copy(fragment.layout), stores)
+        thread.add_if(is_first_copy(fragment.layout), stores)
 
     def offset(self, positions: Mapping[str, Expr]) -> Expr:
         total = ZERO

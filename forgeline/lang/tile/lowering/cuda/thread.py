@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from forgeline.ir.builder import Builder
 from forgeline.ir.expr import FALSE, TRUE, ZERO, Expr, Op, binary, const, eq, shuffle, var
 from forgeline.ir.gpus import warp_shuffle
-from forgeline.ir.stmt import Allocate, Barrier, Block, If, Let, Memory, Stmt
+from forgeline.ir.stmt import Allocate, Barrier, Block, If, Memory, Stmt
 from forgeline.ir.types import INT64, Type
 from forgeline.lang.tile.lowering.cuda.layout import WARP_SIZE, WIDEST_BYTES, Layout
 
@@ -92,16 +92,15 @@ def is_first_copy(layout: Layout) -> Expr:
     return eq(THREAD & copies, 0) if copies else TRUE
 
 
-class Thread:
+class Thread(Builder):
     """Every thread of the block runs every statement that is added, so barriers and shuffles may stand anywhere."""
 
     def __init__(self, warps: int) -> None:
+        super().__init__(".{}.{}")
         self.warps = warps
-        self.statements: list[Stmt] = []
         self.loop_depth = 0
         self.has_barriers = False
         self.needs_all_warps = True  # For what has been added since the last barrier.
-        self._numbers = itertools.count()
         self._placed: list[Allocate] = []
         self._small: list[Allocate] = []
         self._live: dict[str, int] = {}  # Where each reservation ends.
@@ -109,25 +108,11 @@ class Thread:
         self._is_released_memory_in_use = False
         self._has_own_slots = False  # In this block.
 
-    def name(self, hint: str) -> str:
-        return f".{hint}.{next(self._numbers)}"
-
-    def add(self, *statements: Stmt) -> None:
-        self.statements += statements
-
-    def let(self, value: Expr, hint: str = "t") -> Expr:
-        """Compute a value here and now."""
-        if value.op <= Op.VAR:
-            return value
-        name = self.name(hint)
-        self.statements.append(Let(name, value))
-        return var(name, value.type)
-
     def lets(self, values: Sequence[Expr], hint: str = "t") -> tuple[Expr, ...]:
         named = {value: self.let(value, hint) for value in dict.fromkeys(values)}
         return tuple(named[value] for value in values)
 
-    def when(self, condition: Expr, statements: Sequence[Stmt]) -> None:
+    def add_if(self, condition: Expr, statements: Sequence[Stmt]) -> None:
         """Add work that only some threads do."""
         if condition is TRUE:
             self.add(*statements)

@@ -91,7 +91,7 @@ class Writer:
             case p.Check():
                 self._check(operation)
             case p.Print(message):
-                self.thread.when(is_first_copy(assignment.uniform), [s.Print(message)])
+                self.thread.add_if(is_first_copy(assignment.uniform), [s.Print(message)])
             case p.Loop():
                 self.loop(operation)
             case p.If():

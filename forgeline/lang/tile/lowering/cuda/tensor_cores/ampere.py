@@ -45,7 +45,7 @@ class AmpereWriter(ProductWriter):
             thread.add(*(let for operation in loop.body for let in self.plan.scalars.binding(operation)))
             for fetch in self._copied_ahead(loop):
                 copies.start_copies(thread, fetch.load, self._in_ring(fetch, number))
-        thread.when(lt(number, count), block)
+        thread.add_if(lt(number, count), block)
         thread.add(run("commit_copies"))
 
     def innermost(self, loop: p.Loop, span: p.Range) -> None:

@@ -55,7 +55,7 @@ def store_boxes(
             at = boxes.coordinates({name: plus(warp, moves[first]) for name, (warp, moves) in firsts.items()})
             copy = (run("store_box", address(buffer, start), boxes.handle, *at), run("commit_stores"))
             thread.add(run("publish_shared"), run("meet_warp"), s.If(IS_FIRST_LANE, copy))
-    thread.when(is_first_copy(layout), block)
+    thread.add_if(is_first_copy(layout), block)
 
 
 def finish_stores() -> s.Stmt:

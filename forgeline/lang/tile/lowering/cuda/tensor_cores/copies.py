@@ -99,7 +99,7 @@ def start_copies(thread: Thread, load: p.Load, placed: Placed) -> None:
         count = clamp(inner.length - piece.positions[inner], 0, PIECE) * ELEMENT_BYTES
         source = address(load.array.name, _source(load, piece, inner))
         copies.append(run("copy", address(placed.buffer, piece.offset), source, select(exists, count, ZERO)))
-    thread.when(is_first_copy(layout), copies)
+    thread.add_if(is_first_copy(layout), copies)
 
 
 def _in_a_loop(thread: Thread, placed: Placed) -> tuple[Layout, list[_Piece], For]:
@@ -124,7 +124,7 @@ def copy_elements(thread: Thread, load: p.Load, placed: Placed) -> None:
             values = thread.lets([load_if(array.name, array.type, *read) for read in reads])
             stores.append(Store(placed.buffer, (ramp(piece.offset, 1, PIECE),), concat(values)))
         thread.add(*stores)
-    thread.when(is_first_copy(layout), [For(loop.name, loop.begin, loop.end, tuple(body))])
+    thread.add_if(is_first_copy(layout), [For(loop.name, loop.begin, loop.end, tuple(body))])
 
 
 def clear_beyond(thread: Thread, load: p.Load, placed: Placed, axis: p.Axis) -> None:
@@ -137,4 +137,4 @@ def clear_beyond(thread: Thread, load: p.Load, placed: Placed, axis: p.Axis) -> 
         for piece in pieces
     )
     elementwise = For(step.data, ZERO, const(PIECE), stores)
-    thread.when(is_first_copy(layout), [For(loop.name, loop.begin, loop.end, (elementwise,))])
+    thread.add_if(is_first_copy(layout), [For(loop.name, loop.begin, loop.end, (elementwise,))])

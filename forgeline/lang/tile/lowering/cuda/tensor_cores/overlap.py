@@ -122,14 +122,14 @@ class OverlappingWriter(HopperWriter):
         others = tuple(carry for carry in loop.carries if carry not in overlap.carries.values())
         with thread.nested() as block:
             super().innermost(dataclasses.replace(loop, carries=others), span)
-            thread.when(lt(_GROUP, 1), [_PASS_TURN] * overlap.alternates)
+            thread.add_if(lt(_GROUP, 1), [_PASS_TURN] * overlap.alternates)
             self._await_carries(overlap)
             thread.add(*(self.rings[fetch.load.result.name].give_back() for fetch in overlap.held))
         written = tuple(block)
         if not _can_alternate(written):
             written = map_stmts(written, lambda stmt: () if stmt in (_AWAIT_TURN, _PASS_TURN) else stmt)
         # An empty loop must go round the wait too, or ptxas sees accumulators being set while products run.
-        thread.when(lt(ZERO, tile_count(span)), written)
+        thread.add_if(lt(ZERO, tile_count(span)), written)
         self._overlap = outer
 
     def _await_carries(self, overlap: _Overlap) -> None:
@@ -139,7 +139,7 @@ class OverlappingWriter(HopperWriter):
     def _give_back_earlier(self, overlap: _Overlap, done: p.Operations) -> None:
         """The tiles of the turn before, once the operations that are `done` have been written."""
         earlier = [self.rings[each.load.result.name].give_back(age=int(each.load in done)) for each in overlap.held]
-        self.thread.when(lt(ZERO, overlap.number), earlier)
+        self.thread.add_if(lt(ZERO, overlap.number), earlier)
 
     def step(self, loop: p.Loop, span: p.Range, number: Expr, count: Expr) -> None:
         super().step(loop, span, number, count)
@@ -173,7 +173,7 @@ class OverlappingWriter(HopperWriter):
             return
         thread.add(*group_products(thread, product, left, right, sums), run("commit_products"))
         if overlap.alternates:  # Group 0 goes first, so group 1 has nothing to wait for in the first turn.
-            thread.when(lt(ZERO, overlap.number + _GROUP), [_PASS_TURN])
+            thread.add_if(lt(ZERO, overlap.number + _GROUP), [_PASS_TURN])
         thread.add(awaiting(product, sums))
         self._await_carries(overlap)
         self._give_back_earlier(overlap, overlap.body[: overlap.body.index(product.dot)])

@@ -90,4 +90,4 @@ def write_fragment(thread: Thread, placed: Placed, fragment: Fragment) -> None:
         Store(placed.buffer, (ramp(offsets[group[0]], 1, len(group)),), concat([fragment.values[r] for r in group]))
         for group in layout.groups(run)
     ]
-    thread.when(is_first_copy(layout), stores)
+    thread.add_if(is_first_copy(layout), stores)

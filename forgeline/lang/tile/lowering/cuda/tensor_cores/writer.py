@@ -135,7 +135,7 @@ class ProductWriter(Writer):
             with thread.nested(is_loop=True) as rest:
                 thread.add(s.Let(number.data, whole), *enter_tile(span, number))
                 self.step(loop, span, number, count)
-            thread.when(lt(whole, count), rest)
+            thread.add_if(lt(whole, count), rest)
 
     def _peels(self, loop: p.Loop, axis: p.Axis) -> bool:
         if axis.name in self.tiles.known_lengths:
