@@ -1,6 +1,7 @@
 """The time from Python source to machine code for one config, beside Triton's.
 
-Triton compiles one kernel, for one size and alignment. Ours includes the kernels for all others, and the host's code.
+Triton compiles one kernel, for one size and alignment. Our library has the kernels for all others too, and the host's
+code. A first call from Python compiles the host's code and the one kernel that it launches.
 The time is the processor's, threads and child processes included, so it hardly depends on what else is running.
 A new process finds both sides' Python already compiled to bytecode, however they were installed.
 """
@@ -12,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import SimpleNamespace
 
 from benchmarks import tables
 from benchmarks.gpu_tiles.cases import CASES, Case
@@ -43,7 +45,20 @@ def _ours(case: Case, target: Target) -> None:
     ours.compiled(next(iter(ours.definitions(case, target).values())))
 
 
-_SIDES = {"Forgeline": _ours, "Triton": _triton}
+def _ours_for_one_call(case: Case, target: Target) -> None:
+    from benchmarks.gpu_tiles import ours
+    from forgeline.lang.tile.first_call import Placement, for_one_call
+
+    def dense(*shape: int, **_: object) -> Placement:
+        return Placement(shape)
+
+    torch = SimpleNamespace(randn=dense, empty=dense, randint=lambda _, shape, device: dense(*shape), bfloat16=None)
+    definition = next(iter(ours.definitions(case, target).values()))
+    names = [each.name for each in definition.signature.arguments if each.is_buffer]
+    ours.compiled(for_one_call(definition, dict(zip(names, case.tensors(torch, *case.sizes[0]), strict=True))))
+
+
+_SIDES = {"Library": _ours, "First call": _ours_for_one_call, "Triton": _triton}
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -62,15 +77,16 @@ def _row(case: Case, target: Target, bytecode: str) -> list[str]:
     first = [partial(_in_new_process, side, case, target, bytecode) for side in _SIDES]
     row = [case.name]
     for works in (again, first):
-        own, theirs = map(min, zip(*([_seconds(work) for work in works] for _ in range(_REPEATS)), strict=True))
-        row += [tables.duration(own), tables.duration(theirs), tables.ratio(theirs / own)]
+        *own, theirs = map(min, zip(*([_seconds(work) for work in works] for _ in range(_REPEATS)), strict=True))
+        row += [*map(tables.duration, (*own, theirs)), *(tables.ratio(theirs / each) for each in own)]
     return row
 
 
 def report(cases: Sequence[Case], target: Target) -> None:
     with tempfile.TemporaryDirectory() as bytecode:
         rows = [_row(case, target, bytecode) for case in cases]
-    header = ["Case", *_SIDES, "Speed", *(f"New process, {side}" for side in _SIDES), "Speed"]
+    columns = [*_SIDES, "Speed, library", "Speed, first call"]
+    header = ["Case", *columns, *(f"New process: {column}" for column in columns)]
     tables.print_table(f"Compiling for sm_{target.cubin_archs[-1]}", header, rows)
 
 

@@ -10,11 +10,13 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError, blame
+from forgeline.contract.host import with_local_gpus
 from forgeline.contract.target import Target
 from forgeline.lang import callable as native
 from forgeline.lang import registry, tunables
 from forgeline.lang.definition import Definition
 from forgeline.lang.descriptor import Descriptor
+from forgeline.lang.pipeline.naming import identifier
 from forgeline.lang.registry import Entry, Setting
 from forgeline.lang.script import function, parameters, reading
 from forgeline.lang.script.source import Source
@@ -75,8 +77,8 @@ class Kernel:
         entry = Entry(name, self._blueprint, self.py_func.__module__, source.site)
         # A kernel that is made inside a function may be made many times, and no rule could name it.
         self._fl_entry = entry if "<" in entry.name else registry.register(entry)
-        self._callables: dict[str, native.Callable] = {}
-        self._calls: dict[object, native.Callable] = {}  # Resolving a call costs far more than making it.
+        self._callables: dict[str, Callable[..., Any]] = {}
+        self._calls: dict[object, Callable[..., Any]] = {}  # Resolving a call costs far more than making it.
         self._arguments = [name for name in source.signature.parameters if name not in source.params]
 
     def __repr__(self) -> str:
@@ -91,6 +93,15 @@ class Kernel:
     ) -> native.Callable:
         """Compile in this process, by default for the host. The params may be, or include, a `Config`."""
         return function.compile_entry(self._fl_entry, target, as_params(generator_params))
+
+    def _compile(self, target: Target, params: dict[str, Any], arguments: dict[str, Any]) -> Callable[..., Any]:
+        if not target.has("cuda"):
+            return self.compile_to_callable(target, params)
+        from forgeline.lang.tile.first_call import OnDemand
+
+        entry = self._fl_entry
+        definition = entry.define(compiler_target(target, "HL_JIT_TARGET"), params, dict.fromkeys(params, user_site()))
+        return OnDemand(definition, identifier(entry.name.rpartition(".")[2]), arguments)
 
     def _split(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments by name, and the params. Types that the source leaves open are those of the arrays."""
@@ -116,10 +127,11 @@ class Kernel:
             named = {name: value for name, value in passed.items() if name in self._arguments}
             with blame(user_site()):
                 arguments, params = self._split(args, keywords | named)
-            target = str(compiler_target(None, "HL_JIT_TARGET"))
-            target += "-cuda" * (any(map(_is_on_gpu, arguments.values())) and "cuda" not in target)
+            target = compiler_target(None, "HL_JIT_TARGET")
+            if any(map(_is_on_gpu, arguments.values())) and not target.has("cuda"):
+                target = with_local_gpus(target.with_features("cuda"))
             if (compiled := self._callables.get(repr((target, params)))) is None:
-                compiled = self._callables[repr((target, params))] = self.compile_to_callable(target, params)
+                compiled = self._callables[repr((target, params))] = self._compile(target, params, arguments)
             self._calls[key] = compiled
         return self._calls[key](*args, **passed)
 

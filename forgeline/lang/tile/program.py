@@ -362,6 +362,7 @@ class Program:
     num_warps: int | None = None
     num_stages: int | None = None
     routines: tuple[Routine, ...] = ()
+    foreseen: tuple[tuple[Expr, int], ...] = ()  # Values in a call. Kernels that it would not launch may be left out.
     site: Site | None = None
 
     def lower(self, name: str, target: Target) -> Module:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.target import Target
@@ -18,6 +19,7 @@ from forgeline.ir.expr import TRUE
 from forgeline.ir.module import Kernel, Module
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cuda.defaults import suggested_configs
+from forgeline.lang.tile.lowering.cuda.foresight import Foresight
 from forgeline.lang.tile.lowering.cuda.kernel import Choice, build_plain
 from forgeline.lang.tile.lowering.cuda.rows import Way, ways
 from forgeline.lang.tile.lowering.cuda.tensor_cores.kernels import fast_choices, general_choice, uses_tensor_cores
@@ -30,27 +32,30 @@ from forgeline.lang.tile.lowering.host import element_count, lower_host
 def lower_program(program: p.Program, name: str, target: Target) -> Module:
     warps = program.num_warps or suggested_configs(program, target)[0]["num_warps"]
     kernels: list[Kernel] = []
-    numbers = itertools.count()
+    numbers, foresight = itertools.count(), Foresight(program, target)
 
     def parallel(loop: p.Loop) -> s.Block:
         general = Variant(f"loop{next(numbers)}", loop, program.signature, target, warps, False, program.num_stages)
         chain: s.Block = ()
-        for way, choice in reversed(list(_choices(general))):
+        for way, choice in reversed(list(_choices(general, foresight))):
             kernels.append(choice.kernel)
             launch = (*map(_allocation, way.scratch), choice.launch)
-            condition = both((*way.conditions, *choice.conditions))
+            condition = both(choice.conditions)
             chain = launch if condition is TRUE else (s.If(condition, launch, chain),)
         return Grid(loop).opening + chain
 
-    body = lower_host(program, parallel)
+    work = lower_host(replace(program, opening=()), parallel)
+    body = program.opening + foresight.guard + work
     return Module(name, target, program.signature, body, kernels=tuple(kernels), is_flat=True)
 
 
-def _choices(general: Variant) -> Iterator[tuple[Way, Choice]]:
-    """Best first. The last has no conditions."""
+def _choices(general: Variant, foresight: Foresight) -> Iterator[tuple[Way, Choice]]:
+    """Best first, each with its way's conditions among its own. The last has none."""
     for is_wide in (True, False):
         is_first = True
         for way in ways(general._replace(name=general.name + "_wide" * is_wide), is_wide=is_wide):
+            if not uses_tensor_cores(way.variant) and foresight.rules_out(way.conditions):
+                continue
             try:
                 choices = _built(way.variant, is_first=is_first)
             except ForgelineError:
@@ -59,9 +64,12 @@ def _choices(general: Variant) -> Iterator[tuple[Way, Choice]]:
                 continue  # Rows that would not fit whole are walked in pieces.
             is_first = False
             for choice in choices:
-                yield way, choice
-                if not way.conditions and not choice.conditions:
-                    return
+                conditions = (*way.conditions, *choice.conditions)
+                if not foresight.rules_out(conditions):
+                    unsettled = foresight.unsettled(conditions)
+                    yield way, choice._replace(conditions=unsettled)
+                    if not unsettled:
+                        return
 
 
 def _built(variant: Variant, *, is_first: bool) -> list[Choice]:
