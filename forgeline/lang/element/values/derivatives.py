@@ -5,10 +5,10 @@ A seed says how a node moves, and nothing beneath a seeded node is looked at. In
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from forgeline.ir.expr import Expr, Op
+from forgeline.arith.slopes import SLOPES
+from forgeline.ir.expr import Expr, Op, var
 from forgeline.ir.visit import postorder
 from forgeline.lang.element.values import algebra, maths
 from forgeline.lang.element.values.algebra import ONE, REAL, ZERO
@@ -16,27 +16,7 @@ from forgeline.lang.element.values.scalars import Real, Scalar, expr_of
 
 Seeds = Mapping[Expr, Sequence[Expr]]  # For each node, its derivative along each direction.
 
-# The slope at x of a function whose value there is y.
-_SLOPES: dict[str, Callable[[Scalar, Scalar], Real]] = {
-    **dict.fromkeys(("floor", "ceil", "trunc", "round"), lambda x, y: 0),
-    "abs": lambda x, y: maths.sign_no_zero(x),
-    "sqrt": lambda x, y: 0.5 / y,
-    "exp": lambda x, y: y,
-    "log": lambda x, y: 1 / x,
-    "erf": lambda x, y: maths.exp(-x * x) * (2 / math.sqrt(math.pi)),
-    "sin": lambda x, y: maths.cos(x),
-    "cos": lambda x, y: -maths.sin(x),
-    "tan": lambda x, y: 1 + y * y,
-    "asin": lambda x, y: maths.rsqrt(1 - x * x),
-    "acos": lambda x, y: -maths.rsqrt(1 - x * x),
-    "atan": lambda x, y: 1 / (1 + x * x),
-    "sinh": lambda x, y: maths.cosh(x),
-    "cosh": lambda x, y: maths.sinh(x),
-    "tanh": lambda x, y: 1 - y * y,
-    "asinh": lambda x, y: maths.rsqrt(x * x + 1),
-    "acosh": lambda x, y: maths.rsqrt(x * x - 1),
-    "atanh": lambda x, y: 1 / (1 - x * x),
-}
+_X, _Y = var("x", REAL), var("y", REAL)
 _CHOICES = (Op.SELECT, Op.MIN, Op.MAX)
 
 
@@ -56,7 +36,12 @@ def _partials(node: Expr) -> tuple[Sequence[Real], Real]:
             return (b, -a), 1 / (a * a + b * b)
         case _, "pow":
             return (b * a ** (b - 1), maths.where(a == 0, 0, y * maths.log(a))), 1
-    return (1,), _SLOPES[node.data](a, y)
+        case _, "abs":
+            return (1,), maths.sign_no_zero(a)
+        case _, "floor" | "ceil" | "trunc" | "round":
+            return (1,), 0
+    [slope] = algebra.substituted([SLOPES[node.data](_X, _Y)], {_X: a.expr, _Y: node})
+    return (1,), Scalar(slope)
 
 
 def _moving(outputs: Iterable[Expr], seeded: Mapping[Expr, object]) -> list[Expr]:

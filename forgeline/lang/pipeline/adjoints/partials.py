@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 
+from forgeline.arith.slopes import SLOPES
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import Expr, Op
 from forgeline.ir.types import FLOAT32, Type
@@ -26,32 +26,12 @@ def _over(a: Expr | float, b: Expr) -> Expr:
     return ir.binary(Op.DIV, a, b)
 
 
-def _one_minus(value: Expr) -> Expr:
-    return ir.binary(Op.SUB, 1, value)
-
-
 def _routed(condition: Expr, adjoint: Expr) -> list[Expr]:
     return [ir.select(condition, adjoint, 0), ir.select(condition, 0, adjoint)]
 
 
-# The slope at `x` of a function whose value there is `y`.
 _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "sqrt": lambda x, y: _over(0.5, y),
-    "exp": lambda x, y: y,
-    "log": lambda x, y: _over(1, x),
-    "erf": lambda x, y: _apply("exp", -(x * x)) * (2 / math.sqrt(math.pi)),
-    "sin": lambda x, y: _apply("cos", x),
-    "cos": lambda x, y: -_apply("sin", x),
-    "tan": lambda x, y: y * y + 1,
-    "asin": lambda x, y: _over(1, _apply("sqrt", _one_minus(x * x))),
-    "acos": lambda x, y: _over(-1, _apply("sqrt", _one_minus(x * x))),
-    "atan": lambda x, y: _over(1, x * x + 1),
-    "sinh": lambda x, y: _apply("cosh", x),
-    "cosh": lambda x, y: _apply("sinh", x),
-    "tanh": lambda x, y: _one_minus(y * y),
-    "asinh": lambda x, y: _over(1, _apply("sqrt", x * x + 1)),
-    "acosh": lambda x, y: _over(1, _apply("sqrt", x * x - 1)),
-    "atanh": lambda x, y: _over(1, _one_minus(x * x)),
+    **SLOPES,
     "inverse": lambda x, y: -(y * y),
     "inverse_sqrt": lambda x, y: y * y * y * -0.5,
     "abs": lambda x, y: ir.select(ir.lt(0, x), ir.const(1, x.type), -1),
