@@ -133,4 +133,10 @@ HANDLE = Type("handle", 64)
 
 INTEGER_TYPES = (INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64)
 FLOAT_TYPES = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
-_SCALARS = {scalar.name: scalar for scalar in (BOOL, *INTEGER_TYPES, *FLOAT_TYPES, HANDLE)}
+NUMBER_TYPES = {type_.name: type_ for type_ in (BOOL, *INTEGER_TYPES, *FLOAT_TYPES)}
+_SCALARS = NUMBER_TYPES | {HANDLE.name: HANDLE}
+
+
+def literal_type(value: Number) -> Type | None:
+    """The type of an integer that is written alone; None if it needs more than 64 bits."""
+    return next((type_ for type_ in (INT32, INT64, UINT64) if type_.minimum <= value <= type_.maximum), None)

@@ -9,11 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError, suggestion
-from forgeline.ir import types as ir_types
+from forgeline.ir.types import NUMBER_TYPES
 from forgeline.lang.expr import as_number
 from forgeline.lang.types import Type, as_type
 
-_TYPES = {type_.name: type_ for type_ in (ir_types.BOOL, *ir_types.INTEGER_TYPES, *ir_types.FLOAT_TYPES)}
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?(inf|infinity|nan)", re.IGNORECASE | re.ASCII)
 
@@ -52,7 +51,7 @@ def _to_str(value: object) -> str | None:
 
 def _to_type(value: object) -> Type | None:
     if isinstance(value, str):
-        return Type.of(_TYPES[value.strip()]) if value.strip() in _TYPES else None
+        return Type.of(NUMBER_TYPES[value.strip()]) if value.strip() in NUMBER_TYPES else None
     return as_type(value) if isinstance(value, Type) or value in (bool, int, float) else None
 
 
@@ -74,7 +73,7 @@ def checked_value(name: str, kind: type, value: object) -> Any:
     read, wanted = _READERS[kind]
     result = read(value)
     if result is None:
-        hint = suggestion(value, _TYPES) if kind is Type and isinstance(value, str) else ""
+        hint = suggestion(value, NUMBER_TYPES) if kind is Type and isinstance(value, str) else ""
         raise ForgelineError(f"param '{name}' must be {wanted}, but was given {value!r}{hint}")
     return result
 

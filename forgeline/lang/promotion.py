@@ -10,16 +10,15 @@ import math
 
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import Op
-from forgeline.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT64, Type
+from forgeline.ir.types import BOOL, FLOAT32, FLOAT64, INT32, UINT8, Type, literal_type
 from forgeline.lang.sites import fail, warn
 
 _FLOAT32_DIGITS = 7
 
 
 def int_literal(value: int) -> ir.Expr:
-    for type_ in (INT32, INT64, UINT64):
-        if type_.minimum <= value <= type_.maximum:
-            return ir.const(value, type_)
+    if type_ := literal_type(value):
+        return ir.const(value, type_)
     fail(f"an integer constant of {value.bit_length()} bits does not fit in any type")
 
 

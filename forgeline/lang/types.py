@@ -21,8 +21,8 @@ _KINDS: dict[TypeCode, ir_types.Kind] = {
     TypeCode.Handle: "handle",
 }
 _CODES = {kind: code for code, kind in _KINDS.items()}
-_USABLE = frozenset({ir_types.BOOL, ir_types.HANDLE, *ir_types.INTEGER_TYPES, *ir_types.FLOAT_TYPES})
-_PYTHON_TYPES: dict[type, ir_types.Type] = {bool: ir_types.BOOL, int: ir_types.INT32, float: ir_types.FLOAT32}
+_USABLE = frozenset({*ir_types.NUMBER_TYPES.values(), ir_types.HANDLE})
+PYTHON_TYPES: dict[type, ir_types.Type] = {bool: ir_types.BOOL, int: ir_types.INT32, float: ir_types.FLOAT32}
 
 
 class Type:
@@ -170,8 +170,8 @@ def as_type(value: object) -> Type:
     """A Type, or the one that `bool`, `int` or `float` stands for."""
     if isinstance(value, Type):
         return value
-    if isinstance(value, type) and value in _PYTHON_TYPES:
-        return Type.of(_PYTHON_TYPES[value])
+    if isinstance(value, type) and value in PYTHON_TYPES:
+        return Type.of(PYTHON_TYPES[value])
     wrong_type("a type", "a Halide Type such as UInt(8), or bool, int or float", value)
 
 

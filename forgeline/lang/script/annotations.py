@@ -9,13 +9,12 @@ from typing import Annotated, Any, ClassVar, get_args, get_origin
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.signature import Role
 from forgeline.ir import types as ir_types
+from forgeline.ir.types import NUMBER_TYPES
 from forgeline.lang.sites import fail
-from forgeline.lang.types import Type, value_type
+from forgeline.lang.types import PYTHON_TYPES, Type, value_type
 
 ValueType = ir_types.Type | tuple["ValueType", ...]
 
-_PYTHON_TYPES = {bool: ir_types.BOOL, int: ir_types.INT32, float: ir_types.FLOAT32}
-_BY_NAME = {each.name: each for each in (ir_types.BOOL, *ir_types.INTEGER_TYPES, *ir_types.FLOAT_TYPES)}
 _ITERATORS = (collections.abc.Iterator, collections.abc.Iterable, collections.abc.Generator)
 
 
@@ -73,14 +72,14 @@ def scalar_type(named: object) -> ir_types.Type | None:
     """The type that `int`, `fl.Int(64)`, `np.int64` or `torch.int64` stands for."""
     if isinstance(named, Type):
         return value_type(named)
-    if isinstance(named, type) and named in _PYTHON_TYPES:
-        return _PYTHON_TYPES[named]
+    if isinstance(named, type) and named in PYTHON_TYPES:
+        return PYTHON_TYPES[named]
     numpy = sys.modules.get("numpy")
     if numpy and (isinstance(named, numpy.dtype) or (isinstance(named, type) and issubclass(named, numpy.generic))):
         dtype = numpy.dtype(named)
-        return _BY_NAME.get(dtype.name)
+        return NUMBER_TYPES.get(dtype.name)
     is_torch = type(named).__module__ == "torch" and type(named).__name__ == "dtype"
-    return _BY_NAME.get(str(named).removeprefix("torch.")) if is_torch else None
+    return NUMBER_TYPES.get(str(named).removeprefix("torch.")) if is_torch else None
 
 
 def tensor_use(annotation: object) -> TensorUse | None:

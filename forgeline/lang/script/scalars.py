@@ -15,7 +15,7 @@ from forgeline.contract.errors import ForgelineError
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import Expr, Op, bitcast, cast, const, constant_of, eq, intrinsic, le, lt, ne, select
 from forgeline.ir.stmt import Fault
-from forgeline.ir.types import BOOL, FLOAT32, INT32, INT64, UINT64, Type
+from forgeline.ir.types import BOOL, FLOAT32, INT32, Type, literal_type
 from forgeline.lang.expr import as_number
 from forgeline.lang.script.annotations import scalar_type
 from forgeline.lang.script.code import Code, folded
@@ -55,9 +55,9 @@ def scalar(value: Value, beside: Type | None = None) -> Expr:
         return const(number, promoted(beside))
     if isinstance(number, float):
         return const(number, FLOAT32)
-    for type_ in (promoted(beside or INT32), INT32, INT64, UINT64):
-        if type_.minimum <= number <= type_.maximum:
-            return const(number, type_)
+    wanted = promoted(beside or INT32)
+    if type_ := wanted if wanted.minimum <= number <= wanted.maximum else literal_type(number):
+        return const(number, type_)
     raise ForgelineError("this integer does not fit in 64 bits")
 
 

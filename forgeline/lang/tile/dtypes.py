@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import reduce
 
-from forgeline.ir.types import BOOL, FLOAT32, INT32, INT64, UINT64, Type
+from forgeline.ir.types import BOOL, FLOAT32, INT32, INT64, UINT64, Type, literal_type
 from forgeline.lang import types as public
 from forgeline.lang.param_values import checked_value
 from forgeline.lang.script.annotations import scalar_type
@@ -30,9 +30,8 @@ def working(type_: Type) -> Type:
 def of_number(number: bool | int | float) -> Type:
     if isinstance(number, bool | float):
         return BOOL if isinstance(number, bool) else FLOAT32
-    for type_ in (INT32, INT64, UINT64):
-        if type_.minimum <= number <= type_.maximum:
-            return type_
+    if type_ := literal_type(number):
+        return type_
     raise TypeInferenceError(f"the integer {number} does not fit in 64 bits")
 
 
