@@ -173,6 +173,7 @@ class Module:
     constants: tuple[Constant, ...] = ()
     kernels: tuple[Kernel, ...] = ()
     is_flat: bool = False
+    is_final: bool = False  # As for a kernel.
     outside: tuple[Outside, ...] = ()
     identity: str = ""  # A digest of what it was made from. It and the tags are part of its internal symbols.
     abi_tags: tuple[str, ...] = ()

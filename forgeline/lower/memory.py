@@ -1,4 +1,11 @@
-"""Choose where the host's allocations live, and end each one after its last use."""
+"""Choose where the host's allocations live, and end each one after its last use.
+
+    allocate f[64]; allocate g[n]               allocate f[64] on the stack; allocate g[n] on the heap
+    g[x] = f[x]                         ->      g[x] = f[x]; free(f)
+    out[x] = g[x]                               out[x] = g[x]; free(g)
+
+Only a small size that is constant goes on the stack.
+"""
 
 from __future__ import annotations
 

@@ -75,8 +75,8 @@ PASSES: tuple[tuple[str, Pass], ...] = (
 
 def run_passes(module: Module, observer: Observer | None = None) -> Module:
     """`observer` is told each pass's name, result and time in seconds."""
-    if module.signature.solver or any(kernel.is_outside for kernel in module.kernels):
-        return module  # A solver or a launcher is written as the passes would leave it.
+    if module.is_final:
+        return module
     with deep_recursion():
         for name, run in PASSES:
             start = time.perf_counter()

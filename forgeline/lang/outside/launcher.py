@@ -95,7 +95,9 @@ class Launcher:
             Launch(kernel.name, (x, y, z), (width, height, depth), shared_bytes, scalars, buffers),
             *(Transfer(buffer, Move.WROTE_DEVICE) for buffer in self.written),
         )
-        return Module(name, target, self.signature, body, kernels=(kernel,), is_flat=True, outside=(self.kernel,))
+        return Module(
+            name, target, self.signature, body, kernels=(kernel,), is_flat=True, is_final=True, outside=(self.kernel,)
+        )
 
 
 def _scalar_fields(parameter: Parameter) -> list[Expr]:

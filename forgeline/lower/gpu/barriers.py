@@ -1,4 +1,10 @@
-"""Put a barrier before each step of a kernel that touches memory which other threads may still be using."""
+"""Put a barrier before each step of a kernel that touches memory which other threads may still be using.
+
+    step: f[thread] = inp[thread]               f[thread] = inp[thread]
+    step: out[thread] = f[31 - thread]    ->    barrier; out[thread] = f[31 - thread]
+
+A loop whose turns may conflict in this way ends with one too.
+"""
 
 from __future__ import annotations
 

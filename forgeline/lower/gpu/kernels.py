@@ -1,4 +1,11 @@
-"""Cut each nest of GPU block loops out as a kernel, and leave its launch behind."""
+"""Cut each nest of GPU block loops out as a kernel, and leave its launch behind.
+
+    gpu_block b in 0..n:                        launch k(inp, out) on n blocks of 32 threads
+        gpu_thread t in 0..32:          ->
+            out[b * 32 + t] = inp[t]            kernel k: out[block * 32 + thread] = inp[thread]
+
+On the way, `threads`, `shared` and `barriers` each rewrite the kernel's body.
+"""
 
 from __future__ import annotations
 

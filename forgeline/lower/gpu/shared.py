@@ -1,4 +1,10 @@
-"""Pack a kernel's shared allocations, so that those that are never alive together use the same memory."""
+"""Pack a kernel's shared allocations, so that those that are never alive together use the same memory.
+
+    allocate f[64]; allocate g[16]              f at byte 0; g at byte 256
+    free(f); allocate h[32]             ->      h at byte 0
+
+Each starts at a multiple of 16 bytes.
+"""
 
 from __future__ import annotations
 

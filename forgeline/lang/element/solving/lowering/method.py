@@ -146,4 +146,6 @@ def lower_solver(problem: Problem, name: str, target: Target) -> Module:
         host.add(Transfer(model.STATE, Move.WROTE_DEVICE))
         with host.when(during(Step.FINISH)):
             host.add(*(Transfer(pool.buffer("trial"), Move.WROTE_DEVICE) for pool in problem.pools))
-    return Module(name, target, problem.signature, host.finished(), kernels=tuple(schedule.kernels), is_flat=True)
+    return Module(
+        name, target, problem.signature, host.finished(), kernels=tuple(schedule.kernels), is_flat=True, is_final=True
+    )

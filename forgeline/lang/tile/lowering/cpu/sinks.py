@@ -35,7 +35,6 @@ class Sink:
     shape: p.Shape  # The axes of the nest.
     reads: list[Expr]
     access: p.Load | p.Store | None = None  # What it does to an array itself.
-    gives: p.Value | None = None  # Sinks after it in the same nest may read this.
     totals: p.Value | None = None  # This is complete only after the nest.
     into: tuple[p.Shape, Temporary] | None = None  # A tile that it writes, if that is already laid out.
     most_lanes: int | None = None
@@ -61,7 +60,7 @@ class Keep(Sink):
     """Compute an operation's result into a tile of its own."""
 
     def __init__(self, op: p.Map | p.Load | p.Take) -> None:
-        self._op, self.shape, self.reads, self.gives = op, op.result.shape, own_exprs(op), op.result
+        self._op, self.shape, self.reads = op, op.result.shape, own_exprs(op)
         self.access = op if isinstance(op, p.Load) else None
 
     def prepare(self, tiles: Tiles, axis: p.Axis) -> Sequence[Sink]:
@@ -191,7 +190,7 @@ class Accumulate(Sink):
     """A scan. Along the vectors' axis, each step joins lanes with those twice as far back as the last did."""
 
     def __init__(self, op: p.Scan) -> None:
-        self._op, self.shape, self.reads, self.gives = op, op.result.shape, own_exprs(op), op.result
+        self._op, self.shape, self.reads = op, op.result.shape, own_exprs(op)
         self._identity = const(p.identity(op.op, op.result.type), op.result.type)
         self._earlier: Allocate | None = None
 
