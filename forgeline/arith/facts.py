@@ -24,6 +24,7 @@ class Facts:
         self.limits: dict[Expr, tuple[Affine, ...]] = {}  # Forms that are at most 0, by their innermost atom.
         self.truths: dict[Expr, bool] = {}
         self.levels: dict[str, int] = {}  # Later bindings have higher levels; arguments have none.
+        self.moving: dict[str, bool] = {}  # Whether a variable is a loop's, or follows one.
         self.unproved: dict[object, int] = {}  # The prover's failures, which it is always safe to remember.
         self._news: dict[str, int] = {}  # A digest of what has been learned about each variable.
         self._ranges: dict[Expr, Range] = {}
@@ -57,6 +58,7 @@ class Facts:
 
     def define(self, variable: Expr, value: Expr) -> None:
         self.declare(variable.data)
+        self.record(self.moving, variable.data, self.moves(value))
         self.record(self._news, variable.data, hash((value.key, self.latest_news(Affine({value: 1})))))
         if value.type.is_integer and value.type.lanes == 1:
             self.record(self._ranges, variable, self.range_of(value))
@@ -66,6 +68,7 @@ class Facts:
 
     def enter_loop(self, name: str, begin: Expr | None, end: Expr) -> None:
         self.declare(name)
+        self.record(self.moving, name, True)
         counter = var(name)
         if begin is not None and not begin.reads:
             self._limit(difference(begin, counter))
@@ -120,6 +123,9 @@ class Facts:
     def latest_news(self, form: Affine) -> int:
         """Changes when something is learned about a variable in the form."""
         return sum([self._news.get(name, 0) for atom in form.terms for name in atom.free])
+
+    def moves(self, expr: Expr) -> bool:
+        return any(map(self.moving.get, expr.free))
 
     def level_of(self, expr: Expr) -> int:
         """The level of the innermost variable in an expression."""

@@ -7,6 +7,7 @@ The search has a budget of steps, so a proof can be missed but never takes long.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from forgeline.arith.affine import Affine, affine_of, operands
@@ -16,6 +17,7 @@ from forgeline.ir.expr import Expr, Op
 
 QUICK = 24
 THOROUGH = 1500
+_TIGHT = 16  # A smaller bound is not worth a second search.
 # Python 3.11 is slow to look a member up in its enum.
 _CONST, _DIV, _MOD, _MIN, _MAX = Op.CONST, Op.DIV, Op.MOD, Op.MIN, Op.MAX
 _SELECT, _LIKELY, _PROMISE = Op.SELECT, Op.LIKELY, Op.PROMISE
@@ -37,12 +39,24 @@ def is_at_most_zero(form: Affine, facts: Facts, budget: int = QUICK) -> bool:
 
 def upper_bound(form: Affine, facts: Facts, budget: int = THOROUGH) -> int | None:
     bound = _Search(facts, budget).bound(form, None)
+    if bound > _TIGHT and budget > QUICK and _is_width(form, facts):
+        bound = min(bound, _Peeling(facts, budget).bound(form, None))
     return None if bound == INF else int(bound)
 
 
 def lower_bound(form: Affine, facts: Facts, budget: int = THOROUGH) -> int | None:
     bound = upper_bound(form.times(-1), facts, budget)
     return None if bound is None else -bound
+
+
+def _is_width(form: Affine, facts: Facts) -> bool:
+    """Whether it is the distance between two ends that both follow a loop."""
+    return len({coefficient > 0 for atom, coefficient in form.terms.items() if facts.moves(atom)}) == 2
+
+
+def _divisor(atom: Expr) -> int:
+    """0 unless it is a division by a positive constant."""
+    return max(atom.args[1].data, 0) if atom.op is _DIV and atom.args[1].op is _CONST else 0
 
 
 def _cases(atom: Expr, coefficient: int) -> list[Expr] | None:
@@ -114,7 +128,7 @@ class _Search:
             limits.append(signed.plus(affine_of(value), -sign))
         elif atom.op is (_MIN if sign > 0 else _MAX):
             limits += [signed.plus(affine_of(operand), -sign) for operand in operands(atom, atom.op)]
-        elif atom.op is _DIV and atom.args[1].op is _CONST and (divisor := atom.args[1].data) > 0:
+        elif divisor := _divisor(atom):
             slack = 0 if sign > 0 else divisor - 1
             limits.append(signed.times(divisor).plus(affine_of(atom.args[0]), -sign).offset(-slack))
         elif atom.op is _MOD and sign > 0 and self._facts.range_of(atom.args[1])[0] > 0:
@@ -123,3 +137,39 @@ class _Search:
         if with_range and abs(extreme) != INF:
             limits.append(signed.offset(-sign * extreme))
         return limits
+
+
+class _Peeling(_Search):
+    """Takes the outermost layer off both ends of a window at once, so that each clamp and division meets its twin.
+
+        min(b // 2, n) - min(a // 2, n)   <=   max(b // 2 - a // 2, n - n)   <=   max((b - a + 1) // 2, 0)
+
+    Going innermost first would try every layer of one end against every layer of the other.
+    """
+
+    def _eliminate(self, form: Affine, goal: int | None) -> Any:
+        terms = sorted(form.terms.items(), key=self._priority, reverse=True)
+        if (factor := form.gcd) > 1:
+            return factor * self.bound(form.offset(-form.constant).floor_divided(factor), None) + form.constant
+
+        def at(atom: Expr, value: Expr) -> Any:
+            return self.bound(form.without(atom).plus(affine_of(value), form.terms[atom]), None)
+
+        self._budget -= 1
+        for atom, _ in terms:
+            if (value := self._facts.definitions.get(atom)) is not None:
+                return at(atom, value)
+        for atom, coefficient in terms:
+            if cases := _cases(atom, coefficient):
+                return max(at(atom, case) for case in cases)
+        if extremes := [atom for atom, _ in terms if atom.op is _MIN or atom.op is _MAX]:
+            return min(at(atom, operand) for atom in extremes for operand in operands(atom, atom.op))
+        if not (divisions := {atom: divisor for atom, _ in terms if (divisor := _divisor(atom))}):
+            return super()._eliminate(form, None)
+        scale = math.lcm(*divisions.values())
+        scaled = form.times(scale)
+        for atom, divisor in divisions.items():
+            times = form.terms[atom] * scale // divisor
+            scaled = scaled.without(atom).plus(affine_of(atom.args[0]).offset((1 - divisor) * (times < 0)), times)
+        found = self.bound(scaled, None)
+        return found if found == INF else found // scale

@@ -79,3 +79,44 @@ def test_a_solved_inequality_holds_within_its_limits_and_if_exact_nowhere_else()
             holds = evaluate(expr, point | {"a": x}) <= 0
             assert holds == is_inside if solution.is_exact else holds >= is_inside, (expr, point, x)
     assert solved > 200
+
+
+def test_a_window_seen_through_a_pyramid_of_clamps_has_a_small_width_that_holds_everywhere():
+    rng = random.Random(5)
+    for _ in range(25):
+        simplify, size, lets = Simplifier(), var("a"), {}
+        simplify.facts.enter_loop("tile", const(0), (size + 63) // 64)
+        low, high = var("b") + var("tile") * 64, var("b") + minimum(var("tile") * 64 + 63, size - 1)
+        widest = 64
+        for level in range(rng.randint(2, 7)):
+            divisor, before, after = rng.choice((1, 2, 2, 3)), rng.randint(0, 2), rng.randint(0, 2)
+            last = (var("c") + level) // 2**level
+            for name, end in (f"low{level}", (low - before) // divisor), (f"high{level}", (high + after) // divisor):
+                lets[name] = simplify(clamp(end, const(0), last))
+                simplify.facts.define(var(name), lets[name])
+            low, high = var(f"low{level}"), var(f"high{level}")
+            widest = -(-(widest - 1 + before + after) // divisor) + 1
+        bound = simplify.upper_bound(high - low + 1)
+        assert bound is not None and bound <= widest
+        for _ in range(12):
+            point = {"a": rng.randint(1, 900), "b": rng.randint(-99, 99), "c": rng.randint(0, 3000)}
+            point["tile"] = rng.randrange((point["a"] + 63) // 64)
+            for name, value in lets.items():
+                point[name] = evaluate(value, point)
+            assert evaluate(high - low + 1, point) <= bound
+
+
+def test_the_bound_on_a_difference_of_two_random_indices_holds():
+    rng, bounded = random.Random(6), 0
+    for seed in range(400):
+        simplify, shift = Simplifier(), rng.randint(17, 60)
+        simplify.facts.enter_loop("i", const(0), var("a") + 40)
+        for name, offset in ("low", 0), ("high", shift):
+            simplify.facts.define(var(name), var("i") + offset)
+        high, low = (random_index(random.Random(seed), 4, ("b", name, name)) for name in ("high", "low"))
+        if (bound := simplify.upper_bound(high - low)) is not None:
+            bounded += 1
+            for point in (random_point(rng) for _ in range(6)):
+                turn = rng.randrange(point["a"] + 40)
+                assert evaluate(high - low, point | {"low": turn, "high": turn + shift}) <= bound, (high, low)
+    assert bounded > 250
