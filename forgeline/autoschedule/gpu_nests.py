@@ -25,6 +25,7 @@ _MOST_POINTS_IN_REGISTERS = 128
 _MOST_UNROLLED_OPERATIONS = 2500
 _ATOMIC_ROWS = 8
 _STEPS_TOGETHER = 16
+_SCAN_STEPS = 32
 _MOST_PRIVATE_BYTES = 48 << 10
 
 
@@ -124,7 +125,10 @@ class GpuNests(Machine):
         unrolled = unrolled_reductions(stage, most)
         steps = [(name, 1) for name in reversed(stage.ordered) if name not in unrolled]
         turns = extent(stage.whole[stage.ordered[0]]) if steps else 1
-        factor = min(power_of_two(min(most, turns) + 1) // 2, 8 if points == 1 else 4)
+        if stage.is_scan and not unrolled:  # Few threads run it, so each must have many loads on their way.
+            most = min(int(640 / stage.work.size), _SCAN_STEPS) // points
+        limit = _SCAN_STEPS if stage.is_scan else 8 if points == 1 else 4
+        factor = min(power_of_two(min(most, turns) + 1) // 2, limit)
         if steps and not unrolled and factor > 1:
             steps[-1], unrolled = (stage.ordered[0], factor), stage.ordered[:1]
         return steps, unrolled[::-1]

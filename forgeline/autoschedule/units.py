@@ -101,6 +101,11 @@ class Stage:
     def scatters(self) -> bool:
         return any(axis.tangled for access in self.work.writes for axis in access.axes)
 
+    @cached_property
+    def is_scan(self) -> bool:
+        """Whether each step of its reduction writes a point of its own."""
+        return bool(self.ordered) and not self.scatters and all(self.ordered[0] in a.moves for a in self.work.writes)
+
 
 @dataclass
 class Program:

@@ -14,6 +14,7 @@ from forgeline.lower.addressing import order_arithmetic
 from forgeline.lower.atomics import relax_atomics
 from forgeline.lower.flatten import flatten_accesses
 from forgeline.lower.gpu.accesses import align_accesses
+from forgeline.lower.gpu.ahead import read_ahead
 from forgeline.lower.gpu.interior import version_interiors
 from forgeline.lower.gpu.kernels import extract_kernels
 from forgeline.lower.gpu.registers import privatize_allocations
@@ -54,6 +55,7 @@ PASSES: tuple[tuple[str, Pass], ...] = (
     ("version kernel interiors", version_interiors),
     ("partition loops", _on_host(partition_loops)),
     ("inline routines", inline_routines),
+    ("read ahead", read_ahead),
     ("flatten accesses", flatten_accesses),
     ("expand tile products", expand_tile_products),
     ("unroll", _on_host(functools.partial(simplify_block, unroll=True))),

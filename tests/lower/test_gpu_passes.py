@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import forgeline as fl
-from forgeline.ir.stmt import Allocate, Barrier, Launch, Memory, Move, Store, Transfer
+from forgeline.ir.expr import Op
+from forgeline.ir.stmt import Allocate, Barrier, For, If, Launch, Memory, Move, Store, Transfer
+from forgeline.ir.visit import all_exprs, find
 from tests.support.lowering import assert_computes, lowered, pixels, statements, vector_loads
 
 x, y, xo, yo, xi, yi = fl.vars("x y xo yo xi yi")
@@ -106,3 +108,23 @@ def test_a_schedule_that_does_not_fit_the_gpu_is_refused_with_its_line(schedule,
     with pytest.raises(fl.ForgelineError, match=message) as refusal:
         lowered(g, "host-cuda-cuda_capability_80")
     assert refusal.value.site.line == schedule.__code__.co_firstlineno
+
+
+@TARGETS
+@pytest.mark.parametrize(("step", "lag"), [(1, 1), (-1, 1), (1, 3), (1, -2), (2, 2)])
+def test_an_unrolled_scan_in_place_loads_ahead_all_that_it_has_not_stored(target, step, lag):
+    source, table, f = fl.ImageParam(fl.Int(32), 2, "image"), fl.Func("table"), fl.Func("f")
+    r, first = fl.RDom([(0, 13)]).x, 3 if step > 0 else 20
+    table[x, y] = source[x, y]
+    table[x, first + step * r] += 2 * table[x, first + step * r - lag * np.sign(step).item()]
+    f[x, y] = table[x, y]
+    table.compute_root().update().gpu_tile(x, xo, xi, 4, GUARD).unroll(r, 4)
+    data = pixels(30, 6)
+    expected = data.copy()
+    for row in range(first, first + 13 * step, step):
+        expected[row] += 2 * expected[row - lag * np.sign(step)]
+    (kernel,) = assert_computes(f, [data], expected, target).kernels
+    steady = next(loop for loop in statements(kernel.body, For) if not statements(loop.body, If))
+    first_store = next(at for at, stmt in enumerate(steady.body) if isinstance(stmt, Store))
+    ahead = {load for load in find(all_exprs(steady.body[:first_store]), Op.LOAD) if load.data == "table"}
+    assert len(ahead) == 4 + abs(lag) // abs(step)
