@@ -10,8 +10,10 @@ from generators.images import (
     c,
     channels_innermost,
     estimate,
-    gpu_pixels,
+    gpu_patches,
+    in_registers,
     parallel_strips,
+    power_of_two,
     strip_rows,
     vectors,
     x,
@@ -68,9 +70,12 @@ class Resize(fl.Generator):
         if self.target().has_gpu_feature():
             kernel.weight.gpu_tile(x, xo, xi, 32)
             kernel.total.compute_at(kernel.weight, xi)
-            for total, consumer in ((down, columns.compute_root()), (across, self.output)):
-                gpu_pixels(consumer, *block_size(64, 4))
-                total.compute_at(consumer, xi).unroll(c).update().reorder(c, taps).unroll(c)
+            # Each pass shares its weights along the axis that it does not filter.
+            patches = (power_of_two("down_columns", 1, 1, 4), 1), (1, power_of_two("across_rows", 1, 1, 8))
+            passes = (down, columns.compute_root()), (across, self.output)
+            for (total, consumer), patch in zip(passes, patches, strict=True):
+                gpu_patches(consumer, *patch, *block_size(64, 4))
+                in_registers(total, consumer).unroll(c).update().reorder(c, x, y, taps).unroll(c).unroll(x).unroll(y)
         else:
             lanes = self.natural_vector_size(fl.Float(32))
             kernel.weight.vectorize(x, lanes)
