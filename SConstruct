@@ -5,10 +5,6 @@ import sys
 import forgeline_rules
 
 DEMO_PLATFORMS = ["host", "linux-aarch64", "host-cuda"]
-BENCHMARKS = ["benchmarks", "benchmarks.call_overhead", "benchmarks.thread_pool", "benchmarks.build"]
-BENCHMARKS += ["benchmarks.numba_kernels", "benchmarks.scripts", "benchmarks.cluster"]
-BENCHMARKS += ["benchmarks.elements.cpu", "benchmarks.elements.gpu", "benchmarks.solvers"]
-BENCHMARKS += ["benchmarks.cpu_tiles", "benchmarks.gpu_tiles", "benchmarks.autoscheduler", "benchmarks.tuning.search"]
 
 env = forgeline_rules.Environment()
 env.Packages(Glob("generators/*/SConscript"))
@@ -18,7 +14,7 @@ Help(
 This project's targets:
   scons demo                  build generators/ for three platforms, and filter a photograph
   scons check                 lint, check types and layers, and run the tests
-  scons bench                 compare generated code, compile time and build time with peers'
+  scons bench                 run every benchmark, and rewrite the table in docs/performance.md
 """,
     append=True,
     local_only=True,
@@ -47,7 +43,7 @@ command(
     ["lint-imports"],
     ["pytest", "-n", str(GetOption("num_jobs"))],
 )
-command("bench", *(["python", "-m", module] for module in BENCHMARKS))
+command("bench", ["python", "-m", "benchmarks.report"])
 
 if "demo" in COMMAND_LINE_TARGETS:
     libraries = [env.Outputs("//generators/...", platform) for platform in DEMO_PLATFORMS]

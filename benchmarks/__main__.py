@@ -17,14 +17,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import compile_time, compilers, libraries, run_time, workloads
-from benchmarks.compilers import HALIDE, SIDES, TARGET_NAMES, BenchmarkError
+from benchmarks.compilers import HALIDE, HALIDE_VERSION, SIDES, TARGET_NAMES, TUNED, BenchmarkError
 from benchmarks.workloads import ROOT
 
 _PACKED_TARGETS = ["avx2", "avx512", "sm_90"]
 
 
 def _build(options: argparse.Namespace) -> list[str]:
-    return libraries.build(options.folder, options.sides, options.workloads, options.targets, options.tuned)
+    return libraries.build(options.folder, options.sides, options.workloads, options.targets)
 
 
 def _time(options: argparse.Namespace) -> list[str]:
@@ -80,7 +80,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=0.4, help="spent timing each pipeline on each target")
     parser.add_argument("--repeats", type=int, default=2, help="of each compile")
     parser.add_argument("--only", choices=SIDES, help="build, run or dump one side alone, as when tuning a schedule")
-    parser.add_argument("--tuned", action="store_true", help="give Forgeline the values in the tuned files")
+    parser.add_argument("--tuned", action="store_true", help="also time Forgeline with the values in the tuned files")
     parser.add_argument("--folder", type=Path, help="where libraries and dumps go")
     options = parser.parse_intermixed_args()
 
@@ -89,10 +89,12 @@ def _parse() -> argparse.Namespace:
     except LookupError as error:
         parser.error(str(error))
     options.sides = [options.only] if options.only else list(SIDES)
-    if options.command != "packed" and HALIDE in options.sides and not importlib.util.find_spec(HALIDE):
-        parser.error("the peer is not installed: pip install halide==21.0.0")
+    options.sides += [TUNED] * options.tuned
     travels = options.command in ("pack", "packed")
     options.folder = (options.folder or (ROOT / ".carry" if travels else ROOT / "build" / "benchmarks")).resolve()
+    has_peer = importlib.util.find_spec(HALIDE) or any(options.folder.glob(f"*/{HALIDE}/*.so"))
+    if HALIDE in options.sides and not has_peer:
+        parser.error(f"the peer is not installed: pip install halide=={HALIDE_VERSION}")
     if not options.targets:
         options.targets = _PACKED_TARGETS if travels else list(filter(run_time.runs_here, ["host", "host-cuda"]))
     return options

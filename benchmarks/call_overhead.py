@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import tables
+from benchmarks import figures, tables
 from benchmarks.compilers import HALIDE, SIDES
+from benchmarks.figures import Aim, Figure
 
 _ROUNDS = 15
 _CALLS = 5000
@@ -67,7 +68,8 @@ def _row(name: str, functions: list[Function]) -> list[str]:
     if not all(np.array_equal(result, source * 3) for result in results):
         sys.exit(f"{name} gave a wrong result.")
     halides, ours = np.min(rounds, axis=0)
-    return [name, f"{halides * 1e6:.2f} µs", f"{ours * 1e6:.2f} µs", tables.ratio(halides / ours)]
+    figures.record(Figure("Calls from Python, on 2×2 arrays", name, ours, "Halide", halides, Aim()))
+    return [name, *map(tables.duration, (halides, ours)), tables.ratio(halides / ours)]
 
 
 def main() -> None:

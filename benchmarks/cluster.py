@@ -16,10 +16,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import tables
+from benchmarks import figures, tables
 from benchmarks.build import projects
 from benchmarks.build.timing import ENVIRONMENT, Sample, medians, run
 from benchmarks.compilers import BenchmarkError
+from benchmarks.figures import Aim, Figure
 from benchmarks.workloads import ROOT
 from forgeline.contract.executors import Executor, LocalExecutor
 from forgeline.contract.host import core_count
@@ -30,6 +31,7 @@ _PACKAGES = ("blur", "camera", "denoise", "enhance", "features", "linear", "resa
 _PLATFORMS = "linux-x86_64,linux-aarch64,linux-armv7,macos-arm64,android-arm64"
 _SCONS = (sys.executable, "-m", "SCons", "-Q")
 _ROUND_TRIPS = 100
+_EFFICIENCY = 0.75  # The aim: 8 workers are 6 times as fast as one.
 
 
 @contextlib.contextmanager
@@ -76,8 +78,8 @@ def _outputs(folder: Path) -> dict[Path, bytes]:
 
 
 def _step_costs(title: str, folder: Path, platforms: str) -> list[list[str]]:
-    """From a local build of one step at a time."""
-    _cold(folder, "-j1", platforms, "--trace-file=trace.json")
+    """From a local build that leaves half of the cores idle."""
+    _cold(folder, f"-j{max(core_count() // 2, 1)}", platforms, "--trace-file=trace.json")
     seconds = defaultdict(list)
     for event in json.loads((folder / "trace.json").read_text())["traceEvents"]:
         seconds[event["cat"]].append(event["dur"] / 1e6)
@@ -129,6 +131,9 @@ def main() -> None:
             costs += _round_trip(small, one)
             tables.print_table("What a job costs", ["Step", "Count", "Mean", "Longest"], costs)
             slow, fast = medians(options.repeats, lambda: on(one), lambda: on(many))
+    workload = f"{fast.steps('compile')} compiles on {options.workers} workers"
+    aim = Aim(_EFFICIENCY * options.workers)
+    figures.record(Figure("Builds on a cluster", workload, fast.seconds, "One worker", slow.seconds, aim, core_count()))
     times = [tables.duration(slow.seconds), tables.duration(fast.seconds), tables.ratio(slow.seconds / fast.seconds)]
     header = ["Compiles", "1 worker", f"{options.workers} workers", "Speed"]
     tables.print_table(f"A cold build on {core_count()} cores", header, [[str(fast.steps("compile")), *times]])

@@ -4,8 +4,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import compilers, tables
+from benchmarks import compilers, figures, tables
 from benchmarks.compilers import FORGELINE, HALIDE, SIDES, BenchmarkError, Cost
+from benchmarks.figures import Aim, Figure
 from benchmarks.workloads import ROOT, Workload
 
 CHAIN_LENGTHS = (20, 200)
@@ -21,6 +22,7 @@ def report(workloads: Sequence[Workload], target_name: str, repeats: int) -> lis
             continue
         speeds.append(costs[HALIDE].seconds / costs[FORGELINE].seconds)
         rows.append([workload.name, *_cells(costs)])
+        _record("pipelines", target_name, f"`{workload.name}`", costs)
     rows.append([f"geometric mean of {len(speeds)}", "", "", tables.mean_ratio(speeds)])
     _print(f"Compile time for {target_name}", "Pipeline", rows)
     return failures
@@ -33,6 +35,8 @@ def report_growth(target_name: str, repeats: int) -> list[str]:
     except BenchmarkError as error:
         return [str(error)]
     rows = [[str(length), *_cells(costs)] for length, costs in zip(CHAIN_LENGTHS, (short, long), strict=True)]
+    for length, costs in zip(CHAIN_LENGTHS, (short, long), strict=True):
+        _record("chains of stencils", target_name, f"{length} stages", costs)
     rows.append(["growth", *(tables.ratio(long[side].seconds / short[side].seconds) for side in SIDES)])
     _print(f"Compile time of a chain of stencils for {target_name}", "Stages", rows)
     return []
@@ -47,6 +51,11 @@ def _interleave(source: Path, generator: str, target_name: str, repeats: int, *p
                     compilers.generate(side, source, generator, target_name, Path(folder), "object", params)
                 )
     return {side: min(runs, key=lambda cost: cost.seconds) for side, runs in costs.items()}
+
+
+def _record(subject: str, target_name: str, workload: str, costs: dict[str, Cost]) -> None:
+    group = f"Compiling {subject}" + " for CUDA" * compilers.is_gpu(target_name)
+    figures.record(Figure(group, workload, costs[FORGELINE].seconds, "Halide", costs[HALIDE].seconds, Aim(1, 1)))
 
 
 def _cells(costs: dict[str, Cost]) -> list[str]:

@@ -17,6 +17,8 @@ HALIDE, FORGELINE = SIDES = ("halide", "forgeline")
 # Further sides leave the schedule to an autoscheduler. Halide's are told the number of cores, as in "Adams2019-16",
 # and ours may be given knobs, as in "auto-fusion=1,output.rows=4".
 AUTOMATIC = "auto"
+TUNED = "tuned"  # Forgeline, with the values in the tuned files.
+HALIDE_VERSION = "21.0.0"
 HALIDE_AUTOSCHEDULERS = ("Adams2019", "Mullapudi2016")
 
 _AVX2 = "x86-64-linux-sse41-avx-f16c-fma-avx2"
@@ -52,7 +54,7 @@ def side_options(side: str) -> list[str]:
         return []
     wheel = importlib.util.find_spec(HALIDE)
     if wheel is None or wheel.origin is None:
-        raise BenchmarkError("the peer is not installed: pip install halide==21.0.0")
+        raise BenchmarkError(f"the peer is not installed: pip install halide=={HALIDE_VERSION}")
     plugin = next(Path(wheel.origin).parent.glob(f"lib*/libautoschedule_{name.lower()}.so"))
     return ["-p", str(plugin), f"autoscheduler={name}", f"autoscheduler.parallelism={detail}"]
 

@@ -4,6 +4,7 @@ The libraries need only libc, so they can be built on one machine and timed on a
 """
 
 import hashlib
+import importlib.util
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,7 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks import compilers
-from benchmarks.compilers import FORGELINE, HALIDE, BenchmarkError, compiler_of
+from benchmarks.compilers import FORGELINE, HALIDE, HALIDE_VERSION, TUNED, BenchmarkError, compiler_of
 from benchmarks.workloads import ROOT, Workload
 from forgeline.contract import runtime_files
 from forgeline.contract.catalog import Catalog
@@ -30,9 +31,7 @@ def library_path(folder: Path, side: str, workload_name: str, target_name: str) 
     return folder / target_name / side / f"{workload_name}.so"
 
 
-def build(
-    folder: Path, sides: Sequence[str], workloads: Sequence[Workload], target_names: Sequence[str], tuned: bool = False
-) -> list[str]:
+def build(folder: Path, sides: Sequence[str], workloads: Sequence[Workload], target_names: Sequence[str]) -> list[str]:
     """Returns a message for each library that failed, and leaves no older one in its place."""
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         pairs = [(side, target_name) for side in sides for target_name in target_names]
@@ -42,7 +41,7 @@ def build(
         def attempt(side: str, target_name: str, workload: Workload) -> str:
             path = library_path(folder, side, workload.name, target_name)
             try:
-                params = _tuned_params(workload, target_name) if tuned and side == FORGELINE else []
+                params = tuned_params(workload, target_name) if side == TUNED else []
                 _library(path, side, workload, target_name, runtimes[compiler_of(side), target_name].result(), params)
             except BenchmarkError as error:
                 path.unlink(missing_ok=True)
@@ -53,7 +52,7 @@ def build(
         return [job.result() for job in jobs if job.result()]
 
 
-def _tuned_params(workload: Workload, target_name: str) -> list[str]:
+def tuned_params(workload: Workload, target_name: str) -> list[str]:
     path, catalog = workload.path.with_name(workload.name + SUFFIX), Catalog()
     target = Target.parse(compilers.target_string(FORGELINE, target_name))
     tables = read_param_file(path, str(path), catalog).tuned if path.exists() else ()
@@ -111,7 +110,8 @@ def _is_current(path: Path, key: str) -> bool:
 @cache
 def _compiler_version(side: str) -> str:
     if side == HALIDE:
-        return metadata.version("halide")
+        # Where it is not installed, libraries that were built elsewhere from the same source still serve.
+        return metadata.version(HALIDE) if importlib.util.find_spec(HALIDE) else HALIDE_VERSION
     return _digest((ROOT / "forgeline").rglob("*.py"), metadata.version("llvmlite"))
 
 

@@ -43,7 +43,8 @@ class Measurement:
     best: dict[str, float]  # Seconds a call, by side.
     median: dict[str, float]
     peak_bytes: dict[str, int]  # The arguments, and the most that calls added to the resident set. Empty on a GPU.
-    difference: float
+    difference: float  # The largest between the first side and another.
+    moved_bytes: int
 
 
 class _Buffer(ctypes.Structure):
@@ -129,7 +130,7 @@ def _peak_bytes(library: Path) -> int:
     Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
     before = _resident_bytes("VmRSS")
     runner.seconds_a_call(2)
-    return sum(argument.nbytes for argument in _inherited_arguments) + _resident_bytes("VmHWM") - before
+    return workloads.bytes_of(_inherited_arguments) + _resident_bytes("VmHWM") - before
 
 
 def _in_fresh_process(library: Path) -> int:
@@ -160,7 +161,8 @@ def measure(request: Request) -> None:
             best={side: min(times) for side, times in samples.items()},
             median={side: statistics.median(times) for side, times in samples.items()},
             peak_bytes=peaks[target],
-            difference=workloads.largest_difference(results[0], results[-1]),
+            difference=max((workloads.largest_difference(results[0], each) for each in results[1:]), default=0),
+            moved_bytes=workloads.bytes_of(arguments),
         )
         print(json.dumps(asdict(measurement)), flush=True)
 

@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import tables
+from benchmarks import figures, tables
+from benchmarks.figures import GPU, Aim, Figure, Work
 from forgeline.contract.host import gpu_archs
 
 _EXAMPLE = Path(__file__).parents[1] / "generators/numba_kernels"
@@ -98,6 +99,9 @@ def _row(name: str, case: _Case) -> list[str]:
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         firsts = [[pool.apply(_first_call, (side, name)) for side in _SIDES] for _ in range(_FIRST_CALLS)]
     their_first, our_first = np.median(firsts, axis=0)
+    work = Work(case.source.nbytes + case.result.nbytes * (1 + (name == "saxpy")))  # That also reads its result.
+    figures.record(Figure("numba kernels", f"`{name}`", ours, f"`{_JIT}`", theirs, Aim(1), GPU, work))
+    figures.record(Figure("numba kernels: first call", f"`{name}`", our_first, f"`{_JIT}`", their_first, Aim(20), GPU))
     return [
         name,
         *(*map(tables.duration, (theirs, ours)), tables.ratio(theirs / ours)),

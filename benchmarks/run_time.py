@@ -8,13 +8,16 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import tables
-from benchmarks.compilers import FORGELINE, HALIDE, SIDES, is_gpu, target_string
-from benchmarks.libraries import library_path
+from benchmarks import figures, tables
+from benchmarks.compilers import FORGELINE, HALIDE, SIDES, TUNED, is_gpu, target_string
+from benchmarks.figures import GPU, Aim, Figure, Work
+from benchmarks.libraries import library_path, tuned_params
 from benchmarks.measure import Measurement, Request
 from benchmarks.workloads import HEIGHT, ROOT, WIDTH, Workload
-from forgeline.contract.host import gpu_archs, host_target
+from forgeline.contract.host import core_count, gpu_archs, host_target
 from forgeline.contract.target import Target
+
+_FEATURES = {"avx2": "AVX2", "avx512": "AVX-512", "neon": "NEON"}
 
 
 def runs_here(target_name: str) -> bool:
@@ -47,12 +50,32 @@ def report(
         for target, measurements in results.items():
             where = target if is_gpu(target) else f"{target}, threads: {threads}"
             title = f"Run time at {WIDTH}×{HEIGHT} on {where}"
-            if len(sides) == len(SIDES):
-                _print_comparison(title, measurements)
-            else:
-                rows = [[w.name, tables.duration(m.best[sides[0]])] for w, m in measurements.items()]
-                tables.print_table(title, ["Pipeline", sides[0]], rows)
+            if not set(sides) >= set(SIDES):
+                rows = [[w.name, *(tables.duration(m.best[side]) for side in sides)] for w, m in measurements.items()]
+                tables.print_table(title, ["Pipeline", *sides], rows)
+                continue
+            for side in sides[1:]:
+                if side == FORGELINE or any(tuned_params(workload, target) for workload in workloads):
+                    _print_comparison(title + ", tuned" * (side == TUNED), side, measurements)
+                    _record(side, target, threads, measurements)
     return failures
+
+
+def hardware_in_words(target_name: str, threads: int) -> str:
+    if is_gpu(target_name):
+        return "CUDA"
+    return f"{_FEATURES.get(target_name, 'CPU')}, {figures.threads_in_words(threads)}"
+
+
+def _record(side: str, target: str, threads: int, measurements: dict[Workload, Measurement]) -> None:
+    if side == TUNED and not is_gpu(target) and threads < core_count():
+        return  # They are tuned for all cores.
+    subject, mean = ("Tuned pipelines", 1.2 if is_gpu(target) else 1.3) if side == TUNED else ("Pipelines", 1.1)
+    group, threads = f"{subject}: {hardware_in_words(target, threads)}", GPU if is_gpu(target) else threads
+    for workload, found in measurements.items():
+        if found.difference <= workload.tolerance:
+            ours, halides, work = found.best[side], found.best[HALIDE], Work(found.moved_bytes, workload.operations)
+            figures.record(Figure(group, f"`{workload.name}`", ours, "Halide", halides, Aim(0.9, mean), threads, work))
 
 
 def _measure(request: Request, threads: int, failures: list[str]) -> list[Measurement]:
@@ -67,18 +90,18 @@ def _measure(request: Request, threads: int, failures: list[str]) -> list[Measur
     return [Measurement(**json.loads(line)) for line in child.stdout.splitlines()]
 
 
-def _print_comparison(title: str, measurements: dict[Workload, Measurement]) -> None:
+def _print_comparison(title: str, ours: str, measurements: dict[Workload, Measurement]) -> None:
     rows, speeds, median_speeds = [], [], []
     for workload, found in measurements.items():
-        row = [workload.name, *(tables.duration(found.best[side]) for side in SIDES)]
+        row = [workload.name, *(tables.duration(found.best[side]) for side in (HALIDE, ours))]
         if found.difference > workload.tolerance:
             rows.append([*row, "WRONG"])
             continue
-        speeds.append(found.best[HALIDE] / found.best[FORGELINE])
-        median_speeds.append(found.median[HALIDE] / found.median[FORGELINE])
+        speeds.append(found.best[HALIDE] / found.best[ours])
+        median_speeds.append(found.median[HALIDE] / found.median[ours])
         row += [tables.ratio(speeds[-1]), tables.ratio(median_speeds[-1]), f"{found.difference:.2g}"]
         if peaks := found.peak_bytes:
-            row += [tables.megabytes(peaks[FORGELINE]), tables.ratio(peaks[FORGELINE] / peaks[HALIDE])]
+            row += [tables.megabytes(peaks[ours]), tables.ratio(peaks[ours] / peaks[HALIDE])]
         rows.append(row)
     header = ["Pipeline", "Halide", "Forgeline", "Speed", "By median", "Difference", "Peak memory", "Of Halide's"]
     header = header[: max([5, *map(len, rows)])]

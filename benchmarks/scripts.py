@@ -17,11 +17,14 @@ from typing import Any
 import numba
 import numpy as np
 
+from benchmarks import figures, tables
 from benchmarks import script_kernels as kernels
-from benchmarks import tables
+from benchmarks.figures import Aim, Figure
 from generators.coding.runs import runs
 
 _ROUNDS = 25
+_STREAMS, _BY_HAND = "Streams", ("C at -O2", 1 / 1.2)
+_HEADER = ("Function", "Peer", "Its time", "Forgeline", "Speed")
 _HEIGHTS = (1_000, 100_000)
 
 Call = Callable[[], object]
@@ -69,7 +72,7 @@ def _workloads() -> dict[Any, Callable[[], list[Any]]]:
     }
 
 
-def _row(name: str, theirs: Call, ours: Call) -> list[str]:
+def _row(group: str, name: str, peer: str, aim: float, theirs: Call, ours: Call) -> list[str]:
     if theirs() != ours():
         sys.exit(f"{name} gave a wrong result.")
     best = [float("inf")] * 2
@@ -78,7 +81,8 @@ def _row(name: str, theirs: Call, ours: Call) -> list[str]:
             start = time.perf_counter()
             call()
             best[side] = min(best[side], time.perf_counter() - start)
-    return [name, *map(tables.duration, best), tables.ratio(best[0] / best[1])]
+    figures.record(Figure(group, name, best[1], peer, best[0], Aim(aim)))
+    return [name, peer, *map(tables.duration, best), tables.ratio(best[0] / best[1])]
 
 
 def _check_arrays(name: str, theirs: Sequence[Any], ours: Sequence[Any]) -> None:
@@ -96,8 +100,9 @@ def _beside_numba() -> None:
             side(*own)
         _check_arrays(function.__name__, *given)
         # Both are timed on the same arrays, since their alignment matters more than most differences here.
-        rows.append(_row(function.__name__, *(functools.partial(side, *given[0]) for side in sides)))
-    tables.print_table("The same source under numba's njit", ["Function", "numba", "Forgeline", "Speed"], rows)
+        calls = (functools.partial(side, *given[0]) for side in sides)
+        rows.append(_row("Functions", f"`{function.__name__}`", "numba", 1, *calls))
+    tables.print_table("The same source under numba's njit", _HEADER, rows)
 
 
 def _beside_c() -> None:
@@ -109,22 +114,22 @@ def _beside_c() -> None:
     weigh_runs, weigh_lines = (each.compile_to_callable() for each in (kernels.weigh_runs, kernels.weigh_lines))
     rows = [
         _row(
-            "weigh_runs",
+            *(_STREAMS, "`weigh_runs`", *_BY_HAND),
             lambda: by_hand.weigh_runs(ctypes.c_void_p(data.ctypes.data), data.size),
             lambda: weigh_runs(data),
         ),
-        _row("weigh_lines", lambda: by_hand.weigh_lines(1000), lambda: weigh_lines(1000)),
+        _row(_STREAMS, "`weigh_lines`", *_BY_HAND, lambda: by_hand.weigh_lines(1000), lambda: weigh_lines(1000)),
     ]
-    tables.print_table("A stream consumed in compiled code", ["Function", "C at -O2", "Forgeline", "Speed"], rows)
+    tables.print_table("A stream consumed in compiled code", _HEADER, rows)
 
 
 def _from_python() -> None:
     data, ours, under_numba = _runs_of_bytes(1 << 16), runs.compile_to_callable(), _under_numba(runs)
     rows = [
-        _row("The plain generator", lambda: list(runs.py_func(data)), lambda: list(ours(data))),
-        _row("numba's generator", lambda: list(under_numba(data)), lambda: list(ours(data))),
+        _row(_STREAMS, "`list(runs(data))`", "Python", 3, lambda: list(runs.py_func(data)), lambda: list(ours(data))),
+        _row(_STREAMS, "`list(runs(data))`", "numba", 1, lambda: list(under_numba(data)), lambda: list(ours(data))),
     ]
-    tables.print_table("list(runs(data)) on 65,536 bytes", ["Beside", "Theirs", "Forgeline", "Speed"], rows)
+    tables.print_table("A stream consumed in Python, on 65,536 bytes", _HEADER, rows)
 
 
 def _strip_memory() -> None:

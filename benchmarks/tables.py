@@ -17,7 +17,7 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
 
 def duration(seconds: float) -> str:
     if seconds < 1e-3:
-        return f"{seconds * 1e6:.1f} µs"
+        return f"{seconds * 1e6:.{2 if seconds < 1e-5 else 1}f} µs"
     return f"{seconds * 1e3:.2f} ms" if seconds < 0.2 else f"{seconds:.2f} s"
 
 

@@ -14,7 +14,8 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import compilers, tables
+from benchmarks import compilers, figures, tables
+from benchmarks.figures import Aim, Figure
 from benchmarks.workloads import ROOT
 from forgeline.contract.resources import runtime_dir
 
@@ -71,6 +72,8 @@ def main() -> None:
         rows = []
         for name, case in _CASES.items():
             halides, ours = _measure(library, case)
+            group = f"Parallel loops: {figures.threads_in_words(threads)}"
+            figures.record(Figure(group, name, ours, "Halide", halides, Aim(), threads))
             rows.append([name, tables.duration(halides), tables.duration(ours), tables.ratio(halides / ours)])
         tables.print_table(f"A parallel loop on {threads} threads", ["Loop", "Halide", "Forgeline", "Speed"], rows)
 

@@ -22,6 +22,7 @@ class Workload:
     arguments: Callable[[int, int], list[Argument]]  # From a width and a height; the last is the output.
     tolerance: float = 0  # The largest difference that reordered float arithmetic and approximate maths may make.
     many_registers: bool = False  # Whether its GPU threads need more than the 64 that Halide allows by default.
+    operations: float = 0  # On floats, at the usual size, where they and not the bytes set the speed.
 
     @property
     def path(self) -> Path:
@@ -108,13 +109,24 @@ WORKLOADS = (
     Workload("local_laplacian", "enhance/local_laplacian.py", _local_laplacian, 128),
     Workload("interpolate", "resample/interpolate.py", _interpolate, 1e-5),
     Workload("harris", "features/harris.py", lambda w, h: [scene(w, h, 3), blank(np.float32, h, w)], 1e-6),
-    Workload("nl_means", "denoise/nl_means.py", lambda w, h: same_size(scene(w, h, 3), np.float32(0.125)), 1e-4),
+    Workload(
+        "nl_means",
+        "denoise/nl_means.py",
+        lambda w, h: same_size(scene(w, h, 3), np.float32(0.125)),
+        1e-4,
+        # At each of 49 offsets: a distance (8), two box filters (12), an exponential (14) and the sums (7).
+        operations=WIDTH * HEIGHT * 49 * 41,
+    ),
     Workload("camera", "camera/camera.py", _camera, 1),
     Workload("resize", "resample/resize.py", _resize, 1),
     Workload("iir_blur", "blur/iir_blur.py", lambda w, h: same_size(scene(w, h, 3), np.float32(0.125)), 1e-5),
-    Workload("conv_layer", "linear/conv_layer.py", _conv_layer, 1e-4, many_registers=True),
-    Workload("matmul_aligned", "linear/matmul.py", _matmul, 1e-3, many_registers=True),
+    Workload("conv_layer", "linear/conv_layer.py", _conv_layer, 1e-4, True, 2 * 4 * 64 * 96 * 9 * 128**2),
+    Workload("matmul_aligned", "linear/matmul.py", _matmul, 1e-3, True, 2 * WIDTH * HEIGHT * 512),
 )
+
+
+def bytes_of(arguments: Sequence[Argument]) -> int:
+    return sum(argument.nbytes for argument in arguments)
 
 
 def named(patterns: Sequence[str]) -> list[Workload]:

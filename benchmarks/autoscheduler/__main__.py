@@ -16,9 +16,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import compilers, libraries, run_time, tables, workloads
+from benchmarks import compilers, figures, libraries, run_time, tables, workloads
 from benchmarks.autoscheduler.workloads import UNSCHEDULED
 from benchmarks.compilers import AUTOMATIC, FORGELINE, HALIDE_AUTOSCHEDULERS, TARGET_NAMES, BenchmarkError
+from benchmarks.figures import GPU, Aim, Figure, Work
 from benchmarks.measure import Runner, interleave
 from benchmarks.workloads import HEIGHT, ROOT, WIDTH, WORKLOADS, Workload
 
@@ -49,7 +50,22 @@ def _times(options: argparse.Namespace, target: str, workload: Workload, sides: 
     differences = (workloads.largest_difference(ours, runner.result()) for runner in runners.values())
     if runners and not any(difference <= workload.tolerance for difference in differences):
         raise BenchmarkError("its output is wrong")
-    return {side: min(times) for side, times in samples.items()}
+    best = {side: min(times) for side, times in samples.items()}
+    if workload in WORKLOADS:
+        _record(options, target, workload, best, Work(workloads.bytes_of(arguments), workload.operations))
+    return best
+
+
+def _record(options: argparse.Namespace, target: str, workload: Workload, best: dict[str, float], work: Work) -> None:
+    on_gpu = compilers.is_gpu(target)
+    rivals = [side for side in ([FORGELINE] if on_gpu else _peers(options, target)) if side in best]
+    if rival := min(rivals, key=best.__getitem__, default=None):
+        group = f"Automatic schedules: {run_time.hardware_in_words(target, options.threads)}"
+        peer, aim = ("Our hand schedule", 0.8) if on_gpu else (rival.partition("-")[0], 1.0)
+        times = best[AUTOMATIC], peer, best[rival]
+        figures.record(
+            Figure(group, f"`{workload.name}`", *times, Aim(mean=aim), GPU if on_gpu else options.threads, work)
+        )
 
 
 def _measure(options: argparse.Namespace, target: str, chosen: Sequence[Workload]) -> list[str]:

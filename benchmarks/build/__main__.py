@@ -5,11 +5,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks import figures
 from benchmarks.build import cases, projects
 from benchmarks.build.cases import Row
 from benchmarks.build.timing import Sample
 from benchmarks.compilers import BenchmarkError
+from benchmarks.figures import Aim, Figure
 from benchmarks.tables import duration, megabytes, print_table, ratio
+from forgeline.contract.host import core_count
 
 _CASES = {case.__name__: case for case in (cases.scale, cases.comment, cases.cold)}
 _NEED_HALIDE = ("comment", "cold")
@@ -50,6 +53,9 @@ def main() -> int:
             except BenchmarkError as error:
                 print(f"FAILED: {error}", file=sys.stderr)
                 status = 1
+    for row in rows:
+        times = row.ours.seconds, row.peer, row.theirs.seconds
+        figures.record(Figure("Builds", row.case, *times, Aim(1 / row.limit), core_count()))
     print_table("Build time", _HEADER, [_line(row) for row in rows])
     return status
 

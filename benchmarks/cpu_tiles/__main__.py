@@ -6,7 +6,8 @@ import os
 import sys
 import time
 
-from benchmarks import tables
+from benchmarks import figures, tables
+from benchmarks.figures import Aim, Figure, Work
 from forgeline.contract.host import core_count
 
 _PEERS = ("eager", "torch.compile", "NumPy")
@@ -29,11 +30,16 @@ def _run(options: argparse.Namespace) -> list[str]:
         kernels = {name: jit(definition, case.name) for name, definition in found.items()}
         compiling = (time.thread_time() - start) / len(kernels)
         for sizes in case.sizes if options.every_size else case.sizes[:1]:
-            sides, wrong = measure.sides_of(case, sizes, kernels, options.peers)
+            sides, wrong, moved_bytes = measure.sides_of(case, sizes, kernels, options.peers)
             failures += wrong
             seconds = measure.least_seconds(sides, options.seconds, options.threads)
-            label = f"{case.name} {'×'.join(map(str, sizes))}"
+            label = f"`{case.name}` {'×'.join(map(str, sizes))}"
             print(f"{label}, µs:", "; ".join(f"{name} {each * 1e6:.0f}" for name, each in seconds.items()), flush=True)
+            if OURS in seconds and (peer := min(seconds.keys() & _PEERS, key=seconds.__getitem__, default=None)):
+                group = f"Tile kernels: CPU, float32, {figures.threads_in_words(options.threads)}"
+                times = seconds[OURS], peer.replace("eager", "PyTorch"), seconds[peer]
+                work = Work(moved_bytes, case.operations(*sizes))
+                figures.record(Figure(group, label, *times, Aim(case.aim), options.threads, work))
             if OURS in seconds:
                 speeds = [tables.ratio(seconds[peer] / seconds[OURS]) if peer in seconds else "" for peer in _PEERS]
                 best = min(seconds[name] for name in kernels if name in seconds)

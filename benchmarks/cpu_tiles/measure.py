@@ -34,8 +34,8 @@ def _into(output: Any, kernel: Callable[..., object], *arguments: object) -> Any
 
 def sides_of(
     case: Case, sizes: Sequence[int], kernels: Mapping[str, Callable[..., object]], peers: Sequence[str]
-) -> tuple[dict[str, Side], list[str]]:
-    """Those that give the right result, and what is wrong with the others."""
+) -> tuple[dict[str, Side], list[str], int]:
+    """Those that give the right result, what is wrong with the others, and the bytes that a call must move."""
     torch.manual_seed(0)
     inputs = case.inputs(*sizes)
     expected = case.function(*(each.double() if each.is_floating_point() else each for each in inputs))
@@ -58,7 +58,8 @@ def sides_of(
         if not error < _TOLERANCE:
             failures.append(f"{case.name} {tuple(sizes)}: {name} is off by {error:.2g}")
             del sides[name]
-    return sides, failures
+    read = output.nbytes if case.is_lookup else sum(each.nbytes for each in arrays)
+    return sides, failures, read + output.nbytes
 
 
 def least_seconds(sides: Mapping[str, Side], seconds: float, threads: int) -> dict[str, float]:

@@ -9,8 +9,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from benchmarks import tables
+from benchmarks import figures, tables
 from benchmarks.elements import families
+from benchmarks.figures import Aim, Figure, Work
 from forgeline.lang import element as el
 from forgeline.run.runtime_library import runtime
 
@@ -48,6 +49,9 @@ def measure(family: str, kernel: Any, count: int, seconds: float) -> tuple[float
     ours = packed[out] if plain[out].ndim == 1 else el.unpack(packed[out], plain[out].shape[1])
     families.check_agreement(family, ours, plain[out])
     our_time, *their_times = best_times(calls, seconds)
+    threads, work = runtime().fl_num_threads(), Work(families.moved_bytes(packed))
+    group = f"Element kernels: CPU, {count:,} elements"
+    figures.record(Figure(group, f"`{family}`", our_time, "numba", min(their_times), Aim(1.5, 1.5), threads, work))
     return min(their_times), our_time
 
 

@@ -126,6 +126,10 @@ def prepared(given: list[Any]) -> list[Any]:
     return [one(each) for each in given]
 
 
+def moved_bytes(packed: list[Any]) -> int:
+    return sum(each.nbytes for each in packed if np.ndim(each))
+
+
 def check_agreement(family: str, ours: Any, theirs: Any) -> None:
     """Sums of millions of floats differ with their order, so the measure is the largest value."""
     error = float(np.abs(ours - theirs).max() / np.abs(theirs).max())

@@ -1,6 +1,6 @@
 """Time each family of accessors beside Caspar's kernel for the same function, on the same arrays.
 
-python -m benchmarks.elements.gpu [--caspar LIBRARY.so] [--count 4194304] [family ...]
+python -m benchmarks.elements.gpu [--folder FOLDER] [--count 4194304] [family ...]
 """
 
 import argparse
@@ -9,7 +9,6 @@ import functools
 import importlib.util
 import shutil
 import statistics
-import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,8 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import tables
+from benchmarks import figures, tables
 from benchmarks.elements import caspar, families
+from benchmarks.figures import GPU, Aim, Figure, Work
+from benchmarks.workloads import ROOT
 from forgeline.contract.host import gpu_archs
 from forgeline.lang import element as el
 
@@ -94,20 +95,25 @@ def main() -> None:
     functions = families.functions(el, el, el.Scalar)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("families", nargs="*", default=list(functions))
-    parser.add_argument("--caspar", type=Path, help="what benchmarks.elements.caspar built; otherwise it is built now")
+    parser.add_argument("--folder", type=Path, default=ROOT / "build" / "benchmarks", help="where caspar.so is kept")
     parser.add_argument("--count", type=int, default=1 << 22, help="a multiple of 1024")
     options = parser.parse_args()
-    if not gpu_archs() or not (options.caspar or (importlib.util.find_spec("symforce") and shutil.which("nvcc"))):
+    path = options.folder.resolve() / "caspar.so"
+    if not gpu_archs() or not (path.exists() or (importlib.util.find_spec("symforce") and shutil.which("nvcc"))):
         print("Element kernels are not timed beside Caspar: that needs an NVIDIA GPU, symforce and nvcc.")
         return
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
-        if not options.caspar:
-            caspar.build(Path(folder, "caspar.so"), gpu_archs()[0])
-        library = ctypes.CDLL(str((options.caspar or Path(folder, "caspar.so")).resolve()))
+    with ThreadPoolExecutor() as pool:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            caspar.build(path, gpu_archs()[0])
+        library = ctypes.CDLL(str(path))
         made = pool.map(functools.partial(inputs, count=options.count), options.families)
         kernels = {name: el.kernel(functions[name]).compile_to_callable("host-cuda") for name in options.families}
         given = dict(zip(options.families, made, strict=True))
     times = {name: measure(library, name, given[name], [kernel]) for name, kernel in kernels.items()}
+    for name, (theirs, ours) in times.items():
+        group, work = f"Element kernels: CUDA, {options.count:,} elements", Work(families.moved_bytes(given[name]))
+        figures.record(Figure(group, f"`{name}`", ours, "Caspar", theirs, Aim(mean=1.1), GPU, work))
     rows = [[name, *map(tables.duration, both), tables.ratio(both[0] / both[1])] for name, both in times.items()]
     rows.append(["Geometric mean", "", "", tables.mean_ratio([theirs / ours for theirs, ours in times.values()])])
     tables.print_table(f"{options.count:,} elements", ["Family", "Caspar", "Forgeline", "Speed"], rows)

@@ -10,7 +10,8 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from benchmarks import tables
+from benchmarks import figures, tables
+from benchmarks.figures import GPU, Aim, Figure, Work
 from benchmarks.gpu_tiles import cases, ours
 from benchmarks.tile_configs import OURS
 from forgeline.contract.host import gpu_archs, host_target
@@ -39,7 +40,7 @@ def _run(options: argparse.Namespace) -> list[str]:
         for sizes in case.sizes[: len(case.sizes) if options.every_size else 1]:
             peers = options.peers if sizes is case.sizes[0] else options.other_peers
             timing = measure.measure(case, sizes, own | dict(measure.peer_sides(case, sizes, peers)))
-            seconds, label = timing.seconds, f"{case.name} {'×'.join(map(str, sizes))}"
+            seconds, label = timing.seconds, f"`{case.name}` {'×'.join(map(str, sizes))}"
             print(f"{label}, µs:", "; ".join(f"{name} {each * 1e6:.1f}" for name, each in seconds.items()), flush=True)
             for failure in timing.failures:
                 print(f"FAILED: {failure}", flush=True)
@@ -50,6 +51,11 @@ def _run(options: argparse.Namespace) -> list[str]:
             share = f"{timing.moved_bytes / seconds[OURS] / timing.copy_rate:.0%} of a copy's"
             rate = f"{case.operations(*sizes) / seconds[OURS] / 1e12:.0f} TFLOP/s" if case.operations else share
             speed = tables.ratio(min(filter(None, best)) / seconds[OURS]) if any(best) else ""
+            if any(best):
+                fastest = min(filter(None, best))
+                work = Work(timing.moved_bytes, case.operations(*sizes) if case.operations else 0, on_tensor_cores=True)
+                times = seconds[OURS], _PEERS[best.index(fastest)].replace("eager", "PyTorch"), fastest
+                figures.record(Figure("Tile kernels: CUDA, bfloat16", label, *times, Aim(case.aim), GPU, work))
             rows.append(
                 [label, *(tables.duration(each) if each else "" for each in (seconds[OURS], *best)), speed, rate]
             )
@@ -87,7 +93,8 @@ def main() -> int:
         print("The tile kernels are not timed on a GPU: there is none.")
         return 0
     if options.command != "build" and not all(map(importlib.util.find_spec, ("torch", "triton"))):
-        parser.error("the peers are not installed: pip install torch triton")
+        print("The tile kernels are not timed: their peers are not installed (pip install torch triton).")
+        return 0
     return 1 if steps[options.command](options) else 0
 
 

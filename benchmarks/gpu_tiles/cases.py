@@ -17,6 +17,7 @@ class Case(NamedTuple):
     scalars: tuple[float, ...] = ()  # Our kernel's last arguments.
     operations: Callable[..., float] | None = None  # From the sizes, where they and not the bytes set the speed.
     params: Mapping[str, object] = {}  # Those that the sizes fix.
+    aim: float = 1  # Beside the fastest peer.
 
 
 def normal(torch: Any, *shape: int) -> Any:
@@ -47,6 +48,7 @@ def _attention(name: str, *, is_causal: bool) -> Case:
         f"{_PRODUCTS}:{name}",
         operations=lambda batch, heads, length, d: (2 if is_causal else 4) * batch * heads * length**2 * d,
         params={"head_dim": 128},
+        aim=0.7,
     )
 
 
@@ -102,6 +104,7 @@ CASES = [
         f"{_PRODUCTS}:matmul",
         (1.0,),
         lambda m, n, k: 2 * m * n * k,
+        aim=0.85,
     ),
     _attention("attention", is_causal=False),
     _attention("causal_attention", is_causal=True),

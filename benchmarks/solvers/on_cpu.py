@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import tables
+from benchmarks import figures, tables
 from benchmarks.compilers import BenchmarkError
+from benchmarks.figures import Aim, Figure
 from benchmarks.solvers.runs import HERE, Run, check_cost, check_result, cost_of, fastest, pointer, timed
 from forgeline.run.runtime_library import runtime
 from generators.bundle import bal
@@ -87,7 +88,13 @@ def _ours(problem: bal.Problem, dtype: str, goal: float) -> Run:
 
 
 def compare(
-    problem: bal.Problem, goal: float, thread_counts: Sequence[int], peers: Sequence[str], folder: Path, rounds: int
+    subject: str,
+    problem: bal.Problem,
+    goal: float,
+    thread_counts: Sequence[int],
+    peers: Sequence[str],
+    folder: Path,
+    rounds: int,
 ) -> None:
     ceres = _ceres_library(folder) if "ceres" in peers else None
     has_scipy = "scipy" in peers and importlib.util.find_spec("scipy")
@@ -109,5 +116,9 @@ def compare(
                 raise BenchmarkError(f"{name} stopped at a cost of {run.final_cost}")
             slowdown = tables.ratio(run.seconds / runs["Forgeline, float64"].seconds)
             rows.append([name, f"{run.final_cost:,.0f}", str(run.iterations), tables.duration(run.seconds), slowdown])
+        for peer, aim in (("Ceres", 1), ("SciPy", 10)):
+            if times := [run.seconds for name, run in runs.items() if name.startswith(peer)]:
+                workload, ours = f"{subject}, to a cost of {goal:,.0f}", runs["Forgeline, float64"].seconds
+                figures.record(Figure("Solvers: CPU, float64", workload, ours, peer, min(times), Aim(aim), threads))
         title = f"From a cost of {cost_of(problem):,.0f} to {goal:,.0f}, with {threads} threads"
         tables.print_table(title, ["", "Last cost", "Iterations", "Time", "Beside the first"], rows)

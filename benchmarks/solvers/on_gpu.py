@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import tables
+from benchmarks import figures, tables
+from benchmarks.figures import GPU, Aim, Figure
 from benchmarks.solvers.runs import HERE, Run, check_cost, check_result, fastest, pointer, timed
 from benchmarks.workloads import ROOT
 from generators.bundle import bal
@@ -52,6 +53,7 @@ def compare_builds(folder: Path, arch: int) -> None:
         "Caspar, nvcc": compiling,
         "Caspar": writing + compiling,
     }
+    figures.record(Figure("Compiling a solver for CUDA", "`bundle`", ours, "Caspar", times["Caspar"], Aim(5)))
     rows = [[name, tables.duration(seconds), tables.ratio(seconds / ours)] for name, seconds in times.items()]
     tables.print_table(f"Building the solver for sm_{arch}", ["", "Processor time", "Beside the first"], rows)
 
@@ -85,6 +87,9 @@ def _ours(solver: Any, problem: bal.Problem, **options: float) -> Run:
 
 def _print(title: str, runs: dict[str, Run], *, per_iteration: bool) -> None:
     times = {name: run.seconds / (max(run.iterations, 1) if per_iteration else 1) for name, run in runs.items()}
+    if caspars := [seconds for name, seconds in times.items() if name.startswith("Caspar")]:
+        aim = Aim(1.1 if per_iteration else 0)
+        figures.record(Figure("Solvers: CUDA, float32", title, times["Forgeline"], "Caspar", min(caspars), aim, GPU))
     rows = [
         [
             name,

@@ -1,0 +1,1 @@
+"""One table and one chart of all benchmarks."""
