@@ -120,6 +120,14 @@ static int32_t reason_to_stop(const fl_solver_options_t *options, const double *
     return state[STATE_STEP] < step * (state[STATE_VALUES] + step) ? FL_SOLVER_STEP_TOLERANCE : -1;
 }
 
+/* An exact fit in float32 ends in rounding noise, where steps fail by chance and none is as small as the tolerance. A
+ * short step alone does not show that, since variables may differ in scale, so the cost must have all but vanished. */
+static int is_in_the_noise(const fl_rt_solver_t *solver, double cost, double initial_cost) {
+    const double *state = state_of(solver), spacing = 0x1p-23;
+    return solver->shape->type == FL_FLOAT32 && state[STATE_COST] >= cost && cost < spacing * initial_cost &&
+           state[STATE_STEP] < 16 * spacing * spacing * state[STATE_VALUES];
+}
+
 static int descend(fl_rt_solver_t *solver, const fl_solver_options_t *options, fl_solver_summary_t *summary) {
     const double *state = state_of(solver);
     double damping = options->initial_damping, growth = 2;
@@ -136,6 +144,10 @@ static int descend(fl_rt_solver_t *solver, const fl_solver_options_t *options, f
         const int is_conclusive = is_sound && !(is_slow && solver->skips_loops);
         solver->skips_loops ^= is_slow;
         summary->reason = met_nan(state) ? FL_SOLVER_NAN : reason_to_stop(options, state, now.cost, is_conclusive);
+        if (summary->reason < 0 && is_conclusive && options->step_tolerance > 0 &&
+            is_in_the_noise(solver, now.cost, summary->initial_cost)) {
+            summary->reason = FL_SOLVER_STEP_TOLERANCE;
+        }
         now.trial_cost = state[STATE_COST];
         now.is_accepted = summary->reason != FL_SOLVER_NAN && now.trial_cost < now.cost;
         if (now.is_accepted) {
