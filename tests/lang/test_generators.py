@@ -319,3 +319,21 @@ def test_unnamed_arguments_keep_their_order_when_their_numbers_gain_a_digit(monk
     first, second, f = fl.Param(fl.Int(32)), fl.Param(fl.Float(32)), fl.Func()
     f[fl.Var()] = first + second
     assert [str(each.type) for each in f.infer_arguments()] == [str(fl.Int(32)), str(fl.Float(32))]
+
+
+def test_declarations_take_their_arguments_by_our_names_and_by_halides(context):
+    @fl.generator(name="named")
+    class Named:
+        first, second = fl.GeneratorParam(default=2), fl.GeneratorParam(value=3)
+        a, b = fl.InputBuffer(type=int, dims=1), fl.InputBuffer(type=int, dimensions=1)
+        c, d = fl.OutputBuffer(type=int, dims=1), fl.OutputBuffer(types=[int], dimensions=1)
+        e, f = fl.OutputScalar(type=int), fl.OutputScalar(types=[int])
+
+        def generate(self):
+            self.c[x], self.d[x], self.e[()], self.f[()] = self.a[x], self.b[x], self.first, self.second
+
+    outputs = [np.zeros(shape, np.int32) for shape in (1, 1, (), ())]
+    Named().compile_to_callable()(np.int32([5]), np.int32([7]), *outputs)
+    assert [each.item() for each in outputs] == [5, 7, 2, 3]
+    with pytest.raises(fl.ForgelineError, match="InputBuffer needs one argument for 'dims' or 'dimensions'"):
+        fl.InputBuffer(int)

@@ -14,12 +14,22 @@ from forgeline.lang.sites import fail, user_site
 from forgeline.lang.types import Type, as_int, as_type
 
 Value = TypeVar("Value")
+_ABSENT: Any = object()
+
+
+def _either(declaration: object, **spellings: Any) -> Any:
+    """An argument that has a second name, which is Halide's."""
+    given = [value for value in spellings.values() if value is not _ABSENT]
+    if len(given) != 1:
+        fail(f"{type(declaration).__name__} needs one argument for {' or '.join(map(repr, spellings))}.")
+    return given[0]
 
 
 class GeneratorParam(Generic[Value]):
     """A choice made when the generator is built. Its default, a str, int, float, bool or Type, gives its type."""
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, default: Value = _ABSENT, *, value: Value = _ABSENT) -> None:
+        value = _either(self, default=default, value=value)
         kind = param_kind(value)
         if kind is None:
             fail(f"A GeneratorParam has unsupported type {type(value).__name__}; use a str, int, float, bool or Type.")
@@ -56,8 +66,8 @@ class Port:
 class InputBuffer(Port, ImageParam):
     role = "input"
 
-    def __init__(self, type: object, dimensions: int | None) -> None:
-        super().__init__(type, dimensions)
+    def __init__(self, type: object, dims: int | None = _ABSENT, *, dimensions: int | None = _ABSENT) -> None:
+        super().__init__(type, _either(self, dims=dims, dimensions=dimensions))
 
 
 class InputScalar(Port, Param):
@@ -70,10 +80,20 @@ class InputScalar(Port, Param):
 class OutputBuffer(Port, Func):
     role = "output"
 
+    def __init__(
+        self,
+        type: object = _ABSENT,
+        dims: int | None = _ABSENT,
+        *,
+        types: object = _ABSENT,
+        dimensions: int | None = _ABSENT,
+    ) -> None:
+        super().__init__(_either(self, type=type, types=types), _either(self, dims=dims, dimensions=dimensions))
+
 
 class OutputScalar(OutputBuffer):
-    def __init__(self, types: object) -> None:
-        super().__init__(types, 0)
+    def __init__(self, type: object = _ABSENT, *, types: object = _ABSENT) -> None:
+        super().__init__(type, 0, types=types)
 
 
 @dataclass

@@ -39,9 +39,13 @@ def empty(shape: Any, dtype: object = None, device: object = None) -> Any:
     return _made("empty", shape, None, _type(dtype))
 
 
-def full(shape: Any, value: Operand, dtype: object = None, device: object = None) -> Any:
+def full(
+    shape: Any, value: Operand = None, dtype: object = None, device: object = None, *, fill_value: Operand = None
+) -> Any:
     """A tile, or outside the loops a scratch tensor. A size may be a Tile. The type is float32 by default."""
-    return _made("full", shape, value, _type(dtype))
+    if (value is None) == (fill_value is None):
+        raise TypeInferenceError("tl.full takes one value to fill with")
+    return _made("full", shape, fill_value if value is None else value, _type(dtype))
 
 
 def zeros(shape: Any, dtype: object = None, device: object = None) -> Any:

@@ -166,7 +166,7 @@ def _listed(given: Any, count: int | None, what: str) -> list[Any]:
 
 
 def _bounds(name: str, first: Any, second: Any) -> tuple[list[Size], list[Size], int | None]:
-    begin, end = (0, first) if second is None else (first, second)
+    begin, end = (0, first) if second is None else (0 if first is None else first, second)
     count = len(end) if isinstance(end, list | tuple) else None
     if count == 0:
         raise IncorrectTileUsage(f"{name} needs at least one axis")
@@ -194,13 +194,13 @@ def _cut(begin: Size, end: Size, given: Any, axis: int) -> Span:
     return Span(begin, end, size if engine.is_true(size >= 1) else maths.maximum(size, 1))
 
 
-def tile(begin_or_end: Any, end_or_none: Any = None, /, block_size: Any = None) -> Tiling:
+def tile(begin: Any = None, end: Any = None, block_size: Any = None) -> Tiling:
     """Loop over blocks of `end`, or of `begin` to `end`. With lists, over every combination of several axes' blocks.
 
     A loop that is in no other is parallel. A block size of None comes from the config.
     """
     engine = current("tl.tile")
-    begins, ends, count = _bounds("tl.tile", begin_or_end, end_or_none)
+    begins, ends, count = _bounds("tl.tile", begin, end)
     sizes = _listed(block_size, count, "block_size")
     spans = tuple(_cut(*each, axis) for axis, each in enumerate(zip(begins, ends, sizes, strict=True)))
     number = engine.number("order") if len(spans) > 1 else None
@@ -227,10 +227,10 @@ def counted(begins: Sequence[Size], ends: Sequence[Size], steps: Sequence[Any]) 
     return tuple(spans), scalars
 
 
-def grid(begin_or_end: Any, end_or_none: Any = None, /, step: Any = None) -> Tiling:
+def grid(begin: Any = None, end: Any = None, step: Any = None) -> Tiling:
     """As `tile`, but it gives one integer at a time."""
     engine = current("tl.grid")
-    begins, ends, count = _bounds("tl.grid", begin_or_end, end_or_none)
+    begins, ends, count = _bounds("tl.grid", begin, end)
     spans, scalars = counted(begins, ends, _listed(step, count, "step"))
     number = engine.number("order") if len(spans) > 1 else None
     return Tiling(spans, (lambda tiles: scalars(tiles)[0]) if count is None else scalars, number)
@@ -261,10 +261,13 @@ def static_range(begin_or_end: int, end_or_none: int | None = None, /, step: int
     return iter(range(0, begin_or_end, step) if end_or_none is None else range(begin_or_end, end_or_none, step))
 
 
-def register_block_size(min_or_max: Any, max_or_none: Any = None, /) -> Any:
-    """A tunable power of two, to share between loops and allocations. `max` may be a size, and is rounded up."""
+def register_block_size(min: Any = None, max: Any = None) -> Any:
+    """A tunable power of two, to share between loops and allocations. `max` may be a size, and is rounded up.
+
+    A single argument is the max.
+    """
     engine = current("tl.register_block_size")
-    low, high = (1, min_or_max) if max_or_none is None else (min_or_max, max_or_none)
+    low, high = (1, min) if max is None else (1 if min is None else min, max)
     if type(low) is not int or low < 1 or low.bit_count() != 1:
         raise IncorrectTileUsage(f"the min of register_block_size must be a constant power of two, not {low!r}")
     most = as_size(high, "the max of register_block_size", IncorrectTileUsage)
