@@ -53,6 +53,8 @@ DIFFERS = {
     "Func.copy_to_device": _AUTOMATIC_COPIES,
     "Func.copy_to_host": _AUTOMATIC_COPIES,
     ".compile_to_conceptual_stmt": "Writes the lowered statement.",
+    ".compute_with": "Loops are joined unshifted, whatever the alignment.",
+    ".memoize": "A Func that reads an input buffer, or runs on a GPU, is computed every time.",
     ".define_extern": "On the host, with C linkage, and with no loops to schedule.",
     ".gpu_lanes": "The same as `gpu_threads`.",
     ".rfactor": "Not after `specialize`.",
