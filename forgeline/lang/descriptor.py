@@ -25,22 +25,22 @@ class Descriptor:
     """Its types and symbols are those for the host, with the params' defaults. Asking for them runs the generator."""
 
     entry: Entry = field(repr=False)
-    _defined: Any  # The function or class.
+    _defined: Any  # The function or class. A solver has none, nor has a factor's kernel.
     inline: bool = False
     noalias: bool = True
     abi_tags: tuple[str, ...] = ()
 
     @property
     def module(self) -> str:
-        return str(self._defined.__module__)
+        return str(self._defined.__module__) if self._defined else self.entry.module
 
     @property
     def qualified_name(self) -> str:
-        return str(self._defined.__qualname__)
+        return str(self._defined.__qualname__) if self._defined else self.entry.name
 
     @property
     def doc(self) -> str:
-        return inspect.cleandoc(self._defined.__doc__ or "")
+        return inspect.cleandoc((self._defined.__doc__ or "") if self._defined else self.signature.doc)
 
     @cached_property
     def _definition(self) -> Definition:
@@ -97,6 +97,10 @@ class Descriptor:
         return sys.modules[self.module]
 
     def lookup_function(self) -> Any:
+        if not self._defined:
+            for value in vars(self.lookup_module()).values():
+                if inspect.getattr_static(value, "_fl_entry", None) is self.entry:
+                    return value
         try:
             return functools.reduce(getattr, self.qualified_name.split("."), self.lookup_module())
         except AttributeError:

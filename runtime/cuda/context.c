@@ -157,6 +157,7 @@ static int synchronize(const session_t *session) {
     const int32_t code = (int32_t)ATOMIC_SWAP(session->context->fault, 0);
     return fl_core_fail(session->function, FL_ERROR_DEVICE_FAULT, "A GPU kernel found a fault: %s",
                         code == FL_ERROR_REQUIREMENT_FAILED    ? "Requirement Failed"
+                        : code == FL_ERROR_ZERO_DIVISOR        ? "a function divided by zero"
                         : code == FL_ERROR_CONSTRAINT_VIOLATED ? "data broke a constraint, such as indices' block size"
                                                                : "it skipped an access that was out of range");
 }

@@ -270,3 +270,11 @@ def test_one_output_may_be_returned_with_or_without_a_tuple():
     np.testing.assert_array_equal(out, 2 * x)
     wrapped(x, out, 5)
     np.testing.assert_array_equal(out, 2 * x + 1)
+
+
+def test_a_kernel_has_a_descriptor():
+    descriptor = make_splat().descriptor
+    assert (descriptor.module, descriptor.qualified_name) == (__name__, "make_splat.<locals>.splat")
+    assert descriptor.argument_names == ("point", "point_indices", "weight", "out0", "out0_indices", "out1", "n")
+    assert descriptor.argument_types[-3:] == ("uint32[2]", "float32[1]", "int32")
+    assert (descriptor.c_symbol, descriptor.result_type) == ("splat", None)

@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import forgeline as fl
+from forgeline.lang import element as el
+from forgeline.lang import tile as tl
+from tests.support.tiles import given, result
 
 FLOAT, INT = fl.Float(32), fl.Int(32)
 x = fl.Var("x")
@@ -148,3 +151,25 @@ def test_links_take_externs_from_deps_and_name_what_is_missing_or_doubled(projec
     assert project.run(project / "build/host/main").out == "0 5 10"
     assert "SConstruct:10: //:ramp and //:rival both define the function 'ramp_argv'" in project.refusal("//:doubled")
     assert "//:ramp and //:other both define the function 'ramp_metadata'" in project.refusal("//:companion")
+
+
+def test_tile_and_element_kernels_call_c_on_a_cpu_and_are_refused_on_a_gpu():
+    scaled = fl.extern("ldexpf", FLOAT, [FLOAT, INT])
+
+    @tl.kernel
+    def on_tiles(values: given("n"), out: result("n")):
+        for t in tl.tile(values.shape[0]):
+            out[t] = scaled(values[t], 3)
+
+    @el.kernel
+    def on_elements(value: Annotated[el.Scalar, el.ReadSequential]) -> Annotated[el.Scalar, el.WriteSequential]:
+        return scaled(value, 3)
+
+    values, outs = np.arange(37, dtype=np.float32), np.zeros((3, 37), np.float32)
+    on_tiles(values, outs[0])
+    on_tiles.ref(values, outs[1])
+    on_elements(values[None], outs[2:], 37)
+    np.testing.assert_array_equal(outs, [values * 8] * 3)
+    for kernel in (on_tiles, on_elements):
+        with pytest.raises(fl.ForgelineError, match="ldexpf cannot be called inside a GPU kernel"):
+            kernel.compile_to_callable("host-cuda_emulated")

@@ -1,9 +1,13 @@
 import math
+from typing import Annotated
 
 import numpy as np
 import pytest
 
 import forgeline as fl
+from forgeline.lang import element as el
+from forgeline.lang import tile as tl
+from tests.support.tiles import TARGETS, result
 
 pytest.importorskip("numba_cuda")
 from numba import cuda
@@ -113,3 +117,22 @@ def test_what_cannot_be_called_is_refused(function, signature, message):
     with pytest.raises(fl.ForgelineError, match=rf"test_numba_function.py:\d+: .*{message}"):
         f[x] = fl.numba_function(function, signature)(x)
         f.realize([4])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_tile_and_element_kernels_call_it_too(functions, target):
+    steps, square = functions
+
+    @tl.kernel
+    def on_tiles(out: result("n")):
+        for t in tl.tile(out.shape[0]):
+            out[t] = tl.where(square(t.index), -1.0, steps(t.index, 0.5))
+
+    @el.kernel
+    def on_elements(x: Annotated[el.Scalar, el.ReadSequential]) -> Annotated[el.Scalar, el.WriteSequential]:
+        return el.where(square(x), -1.0, steps(x, 0.5))
+
+    outs = np.zeros((2, 40), np.float32)
+    on_tiles.compile_to_callable(target)(outs[0])
+    on_elements.compile_to_callable(target)(el.pack(np.arange(40, dtype=np.float32)), outs[1:], 40)
+    np.testing.assert_allclose(outs, [[-1 if is_square(n) else collatz_in_python(n, 0.5) for n in range(40)]] * 2, 1e-6)

@@ -266,3 +266,16 @@ def test_a_bad_solver_is_refused(factors, options, message):
     with registry.fresh_job(), pytest.raises(ForgelineError, match=message) as raised:
         el.solver("s", factors, **options)()
     assert raised.value.site.file == __file__
+
+
+def test_a_solver_has_a_descriptor_that_finds_it():
+    descriptor = FIT.descriptor
+    assert (descriptor.module, descriptor.qualified_name, descriptor.argument_names) == (__name__, "fit", ("Curve",))
+    assert descriptor.lookup_function() is FIT
+
+
+def test_an_exact_fit_in_float32_stops_when_only_rounding_is_left():
+    solver, heard = loaded(y=2.3 * np.sqrt(X + 0.7)), []
+    assert solver.solve(progress=heard.append).converged
+    np.testing.assert_allclose(solver.get_Curve(), [[2.3, 0.7]], atol=1e-5)
+    assert sum(not now.is_accepted for now in heard if now.cost < 1e-10) <= 2

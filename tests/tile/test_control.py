@@ -255,3 +255,100 @@ def test_a_compiled_function_runs_on_each_element_that_exists(way):
     function(x, out, 3)
     np.testing.assert_array_equal(out[:2], np.vectorize(journey.py_func)(x, x[:, :1]))
     np.testing.assert_array_equal(out[2:], [np.where(x > 9, x - 9, (x - 9) / 4), np.full_like(x, 16 // 3)])
+
+
+@fl.stream
+def halves(value: float, *, least: float = 1.0) -> Iterator[tuple[float, bool]]:
+    is_odd = False
+    while value > least:
+        value, is_odd = value / 2, not is_odd
+        yield value, is_odd
+        if value == 5:
+            return
+
+
+@ways
+def test_a_loop_steps_through_a_stream_of_scalars(way):
+    @tl.kernel
+    def kernel(x: given("m n"), starts: given("m", "int32"), out: result("m n"), top: float):
+        for row in tl.grid(x.shape[0]):
+            total = 0
+            for value in collatz(starts[row]):
+                for half, is_odd in halves(top, least=2.0):
+                    if is_odd:
+                        continue
+                    total += value * half
+            for cols in tl.tile(x.shape[1]):
+                acc = x[row, cols]
+                for half, _ in halves(top):
+                    acc = acc * 0.5 + half
+                out[row, cols] = acc + total
+
+    function, x, starts = with_blocks(kernel, way), numbers(3, 7), np.array([6, 1, 7], np.int32)
+    for top in (0.0, 64.0, 40.0):
+        out, expected = unset(3, 7), x
+        function(x, starts, out, top)
+        for half, _ in halves.py_func(top):
+            expected = expected * 0.5 + half
+        weight = sum(half for half, is_odd in halves.py_func(top, least=2.0) if not is_odd)
+        totals = [[sum(collatz.py_func(n)) * weight] for n in starts]
+        np.testing.assert_allclose(out, expected + totals, rtol=1e-6)
+
+
+@fl.stream
+def runs(data: given("n", "uint8")) -> Iterator[tuple[int, int]]:
+    start = 0
+    for i in range(1, data.shape[0] + 1):
+        if i == data.shape[0] or data[i] != data[start]:
+            yield int(data[start]), i - start
+            start = i
+
+
+@fl.stream
+def runs_and_more(data: given("n", "uint8")) -> Iterator[tuple[int, int]]:
+    yield from runs(data)
+    yield from ((1, 2), (3, 4))
+
+
+@ways
+def test_a_loop_inlines_a_stream_over_a_tensor(way):
+    @tl.kernel
+    def kernel(x: given("n", "uint8"), out: result("m k", "int32", zero=True)):
+        rest = x[1:]
+        for row in tl.grid(out.shape[0]):
+            i = row
+            for value, length in runs_and_more(rest):
+                out[row, i + 1] = 10 * value + length
+                i += 1
+            out[row, 0] = i
+
+    x, out = np.array([7, 7, 7, 2, 2, 2], np.uint8), unset(2, 8, dtype=np.int32)
+    runner(kernel, way)(x, out)
+    assert out.tolist() == [[4, 72, 23, 12, 34, 0, 0, 0], [5, 0, 72, 23, 12, 34, 0, 0]]
+
+
+@pytest.mark.parametrize("way", ["ref", "host"])
+def test_a_stream_is_not_run_on_a_tile(way):
+    @tl.kernel
+    def kernel(x: updated("n", "int32")):
+        for t in tl.tile(x.shape[0]):
+            for value in collatz(x[t]):
+                x[t] = value
+
+    with pytest.raises(tl.TypeInferenceError, match=r"test_control.py:\d+: collatz is a stream, so it takes scalars"):
+        runner(kernel, way)(np.ones(3, np.int32))
+
+
+@pytest.mark.parametrize("way", ["ref", "host"])
+def test_bounds_and_values_may_be_given_by_name(way):
+    @tl.kernel
+    def kernel(out: result("n", zero=True)):
+        size = tl.register_block_size(min=2, max=8)
+        for t in tl.tile(begin=2, end=out.shape[0], block_size=size):
+            out[t] = tl.full([t], fill_value=2)
+        for t in tl.tile(end=1, block_size=tl.register_block_size(max=4)):
+            out[t] = tl.full([t], value=1)
+
+    out = unset(5)
+    runner(kernel, way)(out)
+    assert out.tolist() == [1, 0, 2, 2, 2]

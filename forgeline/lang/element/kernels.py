@@ -17,8 +17,9 @@ from forgeline.ir.expr import var
 from forgeline.ir.types import FLOAT32
 from forgeline.ir.types import Type as IrType
 from forgeline.lang import callable as native
-from forgeline.lang import registry, tunables
+from forgeline.lang import registry, routines, tunables
 from forgeline.lang.definition import Definition
+from forgeline.lang.descriptor import Descriptor
 from forgeline.lang.element.accessors import precision
 from forgeline.lang.element.examples import examples
 from forgeline.lang.element.model import LARGEST_BLOCK, SMALLEST_BLOCK, ElementBody
@@ -117,7 +118,8 @@ class Blueprint:
             access_of(each, self.ports, list(itertools.islice(rest, each.kind.size)), type_) for each in self.ports
         )
         inputs, outputs = accesses[: len(self.inputs)], accesses[len(self.inputs) :]
-        return ElementBody(inputs, outputs, type_, params["block_size"], params["deterministic"], self.doc)
+        called = routines.called_in(values)
+        return ElementBody(inputs, outputs, type_, params["block_size"], params["deterministic"], self.doc, called)
 
 
 class Kernel:
@@ -134,6 +136,10 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<forgeline element kernel {self._fl_entry.name}>"
+
+    @property
+    def descriptor(self) -> Descriptor:
+        return Descriptor(self._fl_entry, self.py_func)
 
     def compile_to_callable(
         self, target: object = None, generator_params: Mapping[str, object] | None = None

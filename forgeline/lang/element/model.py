@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from forgeline.contract.signature import Argument, Constant, Role, Signature
 from forgeline.ir.expr import Expr, constant_of, var
+from forgeline.ir.module import Module, Routine
 from forgeline.ir.types import Type
 
 if TYPE_CHECKING:
     from forgeline.contract.target import Target
-    from forgeline.ir.module import Module
 
 CHUNK_BYTES = 16
 COUNT = var("n")
@@ -146,6 +146,7 @@ class ElementBody:
     block_size: int
     deterministic: bool = False
     doc: str = ""
+    routines: tuple[Routine, ...] = ()
 
     @property
     def accesses(self) -> tuple[Access, ...]:

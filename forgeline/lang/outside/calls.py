@@ -6,14 +6,17 @@ import functools
 import itertools
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from forgeline.contract.errors import Site, blame
 from forgeline.contract.frozen import frozen
 from forgeline.ir import expr as ir
 from forgeline.ir import types as ir_types
+from forgeline.ir.module import Routine, result_buffer
 from forgeline.ir.outside import Outside
+from forgeline.ir.stmt import Store
 from forgeline.lang import promotion
-from forgeline.lang.expr import Expr, as_number, show, to_ir, wrap
+from forgeline.lang.expr import as_number, show, to_ir, wrap
 from forgeline.lang.outside.declared import always, declarations, declare
 from forgeline.lang.sites import fail, user_site, wrong_type
 from forgeline.lang.types import Type, value_type
@@ -21,7 +24,7 @@ from forgeline.lang.types import Type, value_type
 
 @frozen
 class Extern:
-    """Calling it on expressions gives an expression."""
+    """Called on expressions, tiles or an element kernel's scalars, it gives one of those."""
 
     name: str
     result: ir_types.Type | None
@@ -34,9 +37,21 @@ class Extern:
         result = self.result or ir_types.INT32
         return ir.cast(result, ir.call(self.name, self.carrier or result, *arguments, pure=self.is_pure))
 
-    def __call__(self, *arguments: object) -> Expr:
+    def routine(self) -> Routine:
+        """The call, as tile and element kernels make it."""
+        if self.result is None:
+            fail(f"{self.name} returns nothing, so a kernel has no use for it.")
+        variables = tuple(ir.var(f"argument{at}$", type_) for at, type_ in enumerate(self.parameters))
+        return Routine(self.name, variables, (self.result,), (Store(result_buffer(0), (), self.call(variables)),))
+
+    def check_count(self, arguments: Sequence[object]) -> None:
         if len(arguments) != len(self.parameters):
             fail(f"{self.name} takes {len(self.parameters)} arguments, but is given {len(arguments)}.")
+
+    def __call__(self, *arguments: Any) -> Any:
+        self.check_count(arguments)
+        if own := [each for each in arguments if hasattr(type(each), "_fl_call")]:
+            return own[0]._fl_call(self, arguments, {})
         return wrap(self.call([self._converted(position, value) for position, value in enumerate(arguments)]))
 
     def _converted(self, position: int, value: object) -> ir.Expr:

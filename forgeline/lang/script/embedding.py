@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError
-from forgeline.contract.reads import text_digest
 from forgeline.ir import expr as ir
 from forgeline.ir.module import Routine, result_buffer
-from forgeline.ir.stmt import Allocate, Block, If, Store
+from forgeline.ir.stmt import Allocate, Assert, Block, If, Store
 from forgeline.ir.types import Type
-from forgeline.ir.visit import replace_nodes, substitute
+from forgeline.ir.visit import map_stmts, replace_nodes, substitute
 from forgeline.lang import routines
 from forgeline.lang.expr import ExprLike, to_ir, wrap
-from forgeline.lang.records import Writer
 from forgeline.lang.script import values
 from forgeline.lang.script.annotations import optional_type, tensor_use
 from forgeline.lang.script.reading import read_routine
 from forgeline.lang.script.source import Source
-
-_DIGEST_DIGITS = 12
 
 
 def call_on_expressions(source: Source, arguments: Mapping[str, object]) -> Any:
@@ -38,20 +32,14 @@ def call_on_expressions(source: Source, arguments: Mapping[str, object]) -> Any:
             passed.append(values.coerced(to_ir(value), type_, f"'{name}'") if isinstance(type_, Type) else to_ir(value))
             symbolic[name] = ir.var(f"{name}$", passed[-1].type)
     routine, type_ = read_routine(source, symbolic)
-    results = iter(_as_expressions(routine, passed) or _as_calls(routine, passed))
+    results = iter(as_expressions(routine, passed) or routines.calls(routine, passed))
     return values.mapped(lambda _: wrap(next(results)), type_)
 
 
-def _as_calls(routine: Routine, passed: Sequence[ir.Expr]) -> list[ir.Expr]:
-    writer = Writer()
-    digest = text_digest(json.dumps([writer.write(routine), writer.table]))[:_DIGEST_DIGITS]
-    routine = routines.declare(replace(routine, name=f"{routine.name}${digest}"))
-    return [ir.call(f"{routine.name}.{at}", type_, *passed, pure=True) for at, type_ in enumerate(routine.results)]
-
-
-def _as_expressions(routine: Routine, passed: Sequence[ir.Expr]) -> list[ir.Expr] | None:
+def as_expressions(routine: Routine, passed: Sequence[ir.Expr], *, keeps_checks: bool = True) -> list[ir.Expr] | None:
     """Code with no loops, arrays or checks is one expression, whose bounds the pipeline can work out."""
-    known = _after(routine.body, {})
+    body = routine.body if keeps_checks else map_stmts(routine.body, lambda s: () if isinstance(s, Assert) else s)
+    known = _after(body, {})
     if known is None or routine.constants:
         return None
     arguments = {parameter.data: value for parameter, value in zip(routine.parameters, passed, strict=True)}

@@ -158,15 +158,21 @@ def _function(frame: Frame, arguments: Mapping[str, Value], signature: Signature
     return ScriptBody(replace(signature, results=_results(type_)), opening, work)
 
 
-def _stream(frame: Frame, arguments: Mapping[str, Value], signature: Signature, checks: Block) -> ScriptBody:
-    code, type_, points = frame.code, declared_result(frame.source), itertools.count(1)
-    assert type_ is not None and code.callees is not None
-    _check_flat(frame.source, type_)
+def read_items(frame: Frame, arguments: Mapping[str, Value], type_: ValueType) -> None:
+    """A stream's body, with a `Yield` for each of its own."""
+    code, points = frame.code, itertools.count(1)
 
     def produce(item: Value) -> None:
         code.emit(Yield(next(points), tuple(leaves(values.coerced(item, type_, f"an item of {frame.source.name}")))))
 
     read_body(frame, arguments, produce)
+
+
+def _stream(frame: Frame, arguments: Mapping[str, Value], signature: Signature, checks: Block) -> ScriptBody:
+    code, type_ = frame.code, declared_result(frame.source)
+    assert type_ is not None and code.callees is not None
+    _check_flat(frame.source, type_)
+    read_items(frame, arguments, type_)
     code.block = list(version_loops(code.block))
     built = machine.build_machine(code, signature)
     flags, work = _structured(code, built.body)
@@ -188,13 +194,17 @@ def read_routine(source: Source, arguments: Mapping[str, Value]) -> tuple[Routin
     with deep_recursion(), blame(source.site):
         type_ = _stored_result(code, read_body(frame, parameters.check_shapes(frame, arguments)))
         if type_ is None:
-            raise ForgelineError(f"{source.name} returns nothing, so a pipeline has no use for it")
-        flags, work = _structured(code, code.block)
+            raise ForgelineError(f"{source.name} returns nothing, so a pipeline or a kernel has no use for it")
+        inputs = tuple(value for value in arguments.values() if isinstance(value, Expr))
+        return as_routine(source.name, code, inputs, tuple(leaves(type_))), type_
+
+
+def as_routine(name: str, code: Code, inputs: tuple[Expr, ...], results: tuple[Type, ...]) -> Routine:
+    flags, work = _structured(code, code.block)
     variables = [local for local in code.locals if not local.shape]
     body = (
         *(local.allocation(Memory.STACK) for local in (*code.locals, *flags)),
         *(Store(local.name, (), const(0, local.type)) for local in variables),  # Idle lanes read them too.
         *work,
     )
-    inputs = tuple(value for value in arguments.values() if isinstance(value, Expr))
-    return Routine(source.name, inputs, tuple(leaves(type_)), body, tuple(code.constants.values())), type_
+    return Routine(name, inputs, results, body, tuple(code.constants.values()))

@@ -21,9 +21,9 @@ from forgeline.lang.script import reading
 from forgeline.lang.script.annotations import leaves
 from forgeline.lang.script.source import Source
 from forgeline.lang.script.values import mapped
-from forgeline.lang.tile import arguments, compiled_calls, dtypes, maths
+from forgeline.lang.tile import arguments, dtypes, maths
 from forgeline.lang.tile.elementwise import PRIMITIVES, lifted
-from forgeline.lang.tile.engine import Engine
+from forgeline.lang.tile.engine import Callee, Engine
 from forgeline.lang.tile.errors import ShapeMismatch, TypeInferenceError, innermost_line
 from forgeline.lang.tile.loops import Span, Tile, Tiling
 from forgeline.lang.tile.program import identity
@@ -123,14 +123,11 @@ class Eager(Engine):
         result = function(*(_fitted(each, dims) for each in operands))
         return TileValue(type_, dims, np.asarray(result, dtypes.working(type_).name))
 
-    def call(self, function: Any, arguments: Mapping[str, Any], tiles: Mapping[str, TileValue]) -> Any:
-        dims = _common(list(tiles.values()))
-        kinds = compiled_calls.result_exprs(function, arguments, {name: var(name, t.type) for name, t in tiles.items()})
-        columns = [_fitted(each, dims).ravel().tolist() for each in tiles.values()]
-        rows = [
-            leaves(function(**{**arguments, **dict(zip(tiles, row, strict=True))}))
-            for row in zip(*columns, strict=True)
-        ]
+    def call(self, callee: Callee, tiles: Sequence[TileValue]) -> Any:
+        assert callee.on_numbers is not None
+        dims, kinds = _common(tiles), callee.on_elements(*(var(f"{at}$", each.type) for at, each in enumerate(tiles)))
+        columns = [_fitted(each, dims).ravel().tolist() for each in tiles]
+        rows = [leaves(callee.on_numbers(*row)) for row in zip(*columns, strict=True)]
         places = itertools.count()
 
         def result(kind: Expr) -> TileValue:

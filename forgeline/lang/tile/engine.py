@@ -8,11 +8,11 @@ from __future__ import annotations
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forgeline.contract.errors import blame
 from forgeline.ir.expr import Op
@@ -27,6 +27,13 @@ if TYPE_CHECKING:
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _active: ContextVar[Engine | None] = ContextVar("tile_engine", default=None)
+
+
+class Callee(NamedTuple):
+    """A function of scalars, for the tracer and for `ref`. Either gives one result, or tuples of them."""
+
+    on_elements: Callable[..., Any]
+    on_numbers: Callable[..., Any] | None
 
 
 class Engine(ABC):
@@ -87,8 +94,8 @@ class Engine(ABC):
         """One of `elementwise.PRIMITIVES`, on operands that broadcast."""
 
     @abstractmethod
-    def call(self, function: Any, arguments: Mapping[str, Any], tiles: Mapping[str, TileValue]) -> Any:
-        """An `@fl.function` on each element of those arguments that are `tiles`. It may give a tuple."""
+    def call(self, callee: Callee, tiles: Sequence[TileValue]) -> Any:
+        """A function of scalars, on each element. It may give a tuple."""
 
     @abstractmethod
     def arranged(self, value: TileValue, order: Sequence[int | None]) -> Any:

@@ -183,10 +183,11 @@ class Operators:
         return function(called.__name__.removeprefix("special_"))(*args, **(keywords or {}))
 
     def _fl_call(self, called: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """An `@fl.function` that Python itself calls on a tile or a tensor comes here."""
-        if any(isinstance(each, Operators) and not isinstance(each, TileValue) for each in (*args, *keywords.values())):
+        """A compiled or outside function that Python itself calls on a tile or a tensor comes here."""
+        given = (*args, *keywords.values())
+        if hasattr(called, "py_func") and any(isinstance(e, Operators) and not isinstance(e, TileValue) for e in given):
             return called.py_func(*args, **keywords)
-        return importlib.import_module("forgeline.lang.tile.compiled_calls").call_function(called, args, keywords)
+        return importlib.import_module("forgeline.lang.tile.compiled_calls").call(called, args, keywords)
 
     @property
     def dtype(self) -> public.Type:

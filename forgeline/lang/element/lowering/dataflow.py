@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from forgeline.ir.expr import Expr, Op, broadcast, cast, node
+from forgeline.lang import routines
 from forgeline.lang.element.lowering.code import Code
 from forgeline.lang.element.model import Access, Chunk, ElementBody
 from forgeline.lang.element.order import in_order
@@ -15,6 +16,8 @@ _CHEAP_FUNCTIONS = frozenset(("abs", "fma", "floor", "ceil", "trunc", "round"))
 
 def _cost(operation: Expr) -> int:
     """Roughly, in instructions."""
+    if operation.op is Op.CALL:
+        return 128
     if operation.op is Op.INTRINSIC and operation.data not in _CHEAP_FUNCTIONS:
         return 8 if operation.data == "sqrt" else 32
     return 8 if operation.op is Op.DIV else 1
@@ -72,7 +75,9 @@ class Dataflow:
         write: Callable[[Part, list[Expr]], None],
         lanes: int = 1,
         uniform: Mapping[Expr, Expr] | None = None,
+        exists: Expr | None = None,
     ) -> None:
+        """`exists` is given where the element may be past the end."""
         known = dict(uniform or {})
 
         def value(expr: Expr) -> Expr:
@@ -95,6 +100,5 @@ class Dataflow:
             elif step.op is Op.VAR:
                 fetch(self._sources[step])
             elif step not in known:
-                known[step] = code.let(
-                    node(step.op, step.type.with_lanes(lanes), tuple(map(value, step.args)), step.data)
-                )
+                computed = node(step.op, step.type.with_lanes(lanes), tuple(map(value, step.args)), step.data)
+                known[step] = code.let(computed if exists is None else routines.only_where(exists, computed))

@@ -20,6 +20,7 @@ from forgeline.lang.element.solving.losses import Loss
 from forgeline.lang.element.solving.model import SQUARED_NORM, symbols
 from forgeline.lang.element.values import Scalar, type_of_value, value_type
 from forgeline.lang.element.values.algebra import EPSILON
+from forgeline.lang.element.values.calls import written_out
 from forgeline.lang.element.values.groups import LieGroup
 from forgeline.lang.element.values.scalars import expr_of
 from forgeline.lang.script.source import Source
@@ -157,7 +158,7 @@ class Factor:
             known |= {each.data for each in storage}
         result = source.function(*arguments, **{key: params.get(key, value) for key, value in self._params.items()})
         with at_port(f"the result of {self.name}", source.annotation_sites("return")[0]):
-            residual = [scalar.expr for scalar in _flattened(result)]
+            residual = written_out(scalar.expr for scalar in _flattened(result))
             declared = source.annotation("return") if "return" in source.function.__annotations__ else None
             if hasattr(declared, "storage_dim") and (kind := value_type(declared)).size != len(residual):
                 fail(f"it is declared as a {kind.name}, but has {len(residual)} scalars")
@@ -166,7 +167,7 @@ class Factor:
             loss = expr_of(self._loss(Scalar(SQUARED_NORM)), "what its loss gives") if self._loss else SQUARED_NORM
             if strangers := sorted(loss.free.union(*(each.free for each in residual)) - known):
                 fail(f"it depends on the symbol '{strangers[0]}', which is not from this factor's arguments")
-        return residual, loss
+            return residual, written_out([loss])[0]
 
     def _kernel(self, name: str, what: str) -> Kernel:
         blueprint = getattr(

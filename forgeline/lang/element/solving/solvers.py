@@ -14,6 +14,7 @@ from forgeline.contract.target import Target
 from forgeline.ir.types import Type as IrType
 from forgeline.lang import hook, registry, tunables
 from forgeline.lang.definition import Definition
+from forgeline.lang.descriptor import Descriptor
 from forgeline.lang.element.kernels import OWN_PARAMS, checked_param
 from forgeline.lang.element.ports import at_port
 from forgeline.lang.element.solving.elimination import arranged
@@ -120,6 +121,10 @@ class Solver:
 
     def __repr__(self) -> str:
         return f"<forgeline solver {self._fl_entry.name}>"
+
+    @property
+    def descriptor(self) -> Descriptor:
+        return Descriptor(self._fl_entry, None)
 
     def compile_to_callable(self, target: object = None, generator_params: Mapping[str, object] | None = None) -> Any:
         """Compile in this process, by default for the host. The result is the class that an extension would have."""

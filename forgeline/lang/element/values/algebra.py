@@ -11,13 +11,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import Expr, Op
 from forgeline.ir.types import BOOL, FLOAT64, Type
 from forgeline.ir.visit import postorder
+from forgeline.lang import routines
 
 REAL = FLOAT64
 ZERO, ONE, _MINUS_ZERO = ir.const(0.0, REAL), ir.const(1.0, REAL), ir.const(-0.0, REAL)
@@ -34,6 +35,7 @@ _FOLDS: dict[str, Callable[..., float]] = {
     "abs": abs,
     "round": round,
 }
+FUNCTIONS = frozenset(_FOLDS)
 _EVEN = frozenset({"abs", "cos", "cosh"})
 
 
@@ -174,8 +176,11 @@ def choose(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
     return ir.node(Op.SELECT, REAL, (condition, if_true, if_false))
 
 
+def flag(condition: Expr) -> Expr:
+    return choose(condition, ONE, ZERO)
+
+
 def is_flag(value: Expr) -> bool:
-    """Whether it is `choose(condition, ONE, ZERO)`."""
     return value.op is Op.SELECT and value.args[1:] == (ONE, ZERO)
 
 
@@ -184,7 +189,7 @@ def truth(value: Expr) -> Expr:
     return value.args[0] if is_flag(value) else compare(Op.NE, value, ZERO)
 
 
-def _rebuilt(expr: Expr, args: list[Expr]) -> Expr:
+def rebuilt(expr: Expr, args: list[Expr]) -> Expr:
     match expr.op:
         case Op.ADD | Op.SUB | Op.MUL | Op.DIV:
             if negated(expr):
@@ -200,7 +205,7 @@ def _rebuilt(expr: Expr, args: list[Expr]) -> Expr:
             return choose(*args)
         case Op.INTRINSIC:
             return function(expr.data, *args)
-    return expr
+    return expr.with_args(args)
 
 
 def substituted(exprs: Iterable[Expr], values: Mapping[Expr, Expr]) -> list[Expr]:
@@ -208,13 +213,23 @@ def substituted(exprs: Iterable[Expr], values: Mapping[Expr, Expr]) -> list[Expr
     roots, new = list(exprs), dict(values)
     for expr in postorder(roots, lambda e: e not in values):
         args = [new[arg] for arg in expr.args]
-        new[expr] = expr if tuple(args) == expr.args else _rebuilt(expr, args)
+        new[expr] = expr if tuple(args) == expr.args else rebuilt(expr, args)
     return [new[root] for root in roots]
 
 
 def value_of(expr: Expr) -> float | None:
     """The number that an expression without inputs has in float64."""
     return constant(substituted([expr], {EPSILON: number(_EPSILONS[64])})[0])
+
+
+def _typed_call(call: Expr, args: Sequence[Expr]) -> Expr:
+    routine = routines.called_by(call)
+    assert routine is not None
+    passed = (
+        ir.intrinsic("saturating_cast", each.type, arg) if each.type.is_integer else ir.cast(each.type, arg)
+        for each, arg in zip(routine.parameters, args, strict=True)
+    )
+    return ir.node(Op.CALL, routine.results[routines.result_number(call)], tuple(passed), call.data)
 
 
 def concretise(exprs: Iterable[Expr], type_: Type, bindings: Mapping[str, Expr] = MappingProxyType({})) -> list[Expr]:
@@ -233,6 +248,8 @@ def concretise(exprs: Iterable[Expr], type_: Type, bindings: Mapping[str, Expr] 
             new[expr] = ir.const(expr.data, typed(expr))
         elif expr.op is Op.VAR and expr.data in bindings:
             new[expr] = bindings[expr.data]
+        elif expr.op is Op.CALL:
+            new[expr] = ir.cast(type_, _typed_call(expr, args))
         elif expr.op is Op.DIV and divisors[expr.args[1]] > 1 and args[0] is not one:
             new[expr] = args[0] * ir.binary(Op.DIV, one, args[1])
         else:

@@ -8,6 +8,7 @@ from typing import Any
 
 from forgeline.ir.expr import Expr, Op
 from forgeline.lang.element.values import algebra
+from forgeline.lang.element.values.calls import written_out
 from forgeline.lang.element.values.derivatives import jacobian_rows
 from forgeline.lang.element.values.kinds import ValueType, type_of_value
 from forgeline.lang.element.values.matrices import Matrix, matrix_type
@@ -87,7 +88,7 @@ def jacobian(value: object, argument: object) -> Matrix:
     storage = [scalar.expr for scalar in given.to_storage(argument)]
     if len({expr for expr in storage if expr.op is Op.VAR}) != len(storage):
         fail("a derivative must be by an input of the kernel, or by a part of one, not by something computed")
-    outputs = [scalar.expr for scalar in wanted.to_storage(value)]
+    outputs = written_out((each.expr for each in wanted.to_storage(value)), frozenset(each.data for each in storage))
     rows = iter(jacobian_rows(outputs, Manifold.of(given).seeds(storage), given.tangent_size))
     result: list[Scalar] = []
     for part, _ in Manifold.of(wanted)._split(outputs, [algebra.ZERO] * wanted.tangent_size):

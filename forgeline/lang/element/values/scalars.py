@@ -46,16 +46,12 @@ def _operator(build: Callable[[Expr, Expr], Expr], *, swapped: bool = False) -> 
     return method
 
 
-def _flag(condition: Expr) -> Expr:
-    return algebra.choose(condition, algebra.ONE, algebra.ZERO)
-
-
 def _comparison(op: Op, *, swapped: bool = False) -> _Operator:
-    return _operator(lambda a, b: _flag(algebra.compare(op, a, b)), swapped=swapped)
+    return _operator(lambda a, b: algebra.flag(algebra.compare(op, a, b)), swapped=swapped)
 
 
 def _connective(op: Op) -> _Operator:
-    return _operator(lambda a, b: _flag(algebra.logical(op, algebra.truth(a), algebra.truth(b))))
+    return _operator(lambda a, b: algebra.flag(algebra.logical(op, algebra.truth(a), algebra.truth(b))))
 
 
 def _floor_divide(a: Expr, b: Expr) -> Expr:
@@ -104,6 +100,12 @@ class Scalar:
 
         return Scalar(expr_of(jacobian(self, x), "the derivative by one scalar"))
 
+    def _fl_call(self, called: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """A compiled or outside function that is called on a Scalar comes here."""
+        from forgeline.lang.element.values.calls import call
+
+        return call(called, args, keywords)
+
     __add__ = __radd__ = _operator(algebra.add)
     __mul__ = __rmul__ = _operator(algebra.mul)
     __sub__, __rsub__ = _operator(algebra.sub), _operator(algebra.sub, swapped=True)
@@ -119,7 +121,7 @@ class Scalar:
     __xor__ = __rxor__ = _connective(Op.XOR)
 
     def __invert__(self) -> Scalar:
-        return Scalar(_flag(algebra.logical(Op.NOT, algebra.truth(self.expr))))
+        return Scalar(algebra.flag(algebra.logical(Op.NOT, algebra.truth(self.expr))))
 
     def __neg__(self) -> Scalar:
         return Scalar(algebra.neg(self.expr))

@@ -9,10 +9,10 @@ from typing import Any
 from forgeline.contract.target import Target
 from forgeline.ir.depth import deep_recursion
 from forgeline.ir.module import Module
-from forgeline.lang.tile.lowering.calls import with_scalar_calls
 from forgeline.lang.tile.lowering.fitting import lower_to_fit
 from forgeline.lang.tile.program import Program
 from forgeline.lang.tile.visit import with_block_sizes
+from forgeline.lang.vector_calls import with_scalar_calls
 
 
 def _back_end(target: Target) -> str:

@@ -32,7 +32,7 @@ def _is_numeric(leaf: Any) -> bool:
 
 
 def _what(path: Path) -> str:
-    return "the result" if path[0] == "return" else f"'{path[0]}'"
+    return "the result" if path[0] == "return" else f"'{path[0].partition('$')[0]}'"
 
 
 def _is_visible(tracer: Tracer, value: TileValue) -> bool:
@@ -90,7 +90,7 @@ class _Loop:
     def _enter(self) -> dict[Path, p.Value]:
         values = {}
         for path, like in self._carried.items():
-            name = path[0] if path[0].isascii() else "carried"
+            name = path[0].partition("$")[0] if path[0].isascii() else "carried"
             values[path] = self._builder.value(name, dtypes.working(like.type), shape_of(like.dims))
             self._carried[path] = replace(like, data=values[path].element)
             self._before.assign(path, self._carried[path])

@@ -20,14 +20,15 @@ from forgeline.contract.errors import ForgelineError, blame, suggestion
 from forgeline.ir.expr import Expr
 from forgeline.ir.stmt import Fault
 from forgeline.ir.types import BOOL
+from forgeline.lang.script import parameters
 from forgeline.lang.script.compiled import Compiled
 from forgeline.lang.script.source import Source
-from forgeline.lang.tile.compiled_calls import call_function
+from forgeline.lang.tile import compiled_calls
 from forgeline.lang.tile.elementwise import converted, settled
 from forgeline.lang.tile.errors import innermost_line
 from forgeline.lang.tile.loops import Tiling
 from forgeline.lang.tile.tensors import TensorView
-from forgeline.lang.tile.tracing import flow, standard
+from forgeline.lang.tile.tracing import flow, standard, streams
 from forgeline.lang.tile.tracing.rewriting import Rewriter
 from forgeline.lang.tile.tracing.tracer import Tracer
 from forgeline.lang.tile.tracing.variables import Snapshot, Unusable, is_users, usable
@@ -38,6 +39,10 @@ _MOST_UNROLLED_RANGE = 16
 _MOST_UNROLLED_TURNS = 4096
 _PLAIN = (ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign, ast.FunctionDef, ast.Import, ast.ImportFrom, ast.Pass)
 _READ = (ast.For, ast.While, ast.If, ast.Assert, ast.Return, ast.Break, ast.Continue, ast.Raise, ast.Delete)
+_OUTER = "$outer"
+
+# The body of a loop over a stream. It takes an item and the loop's variables, and gives those as it leaves them.
+Consumer = Callable[[Any, dict[str, Any]], dict[str, Any]]
 
 
 class _Exit(enum.Enum):
@@ -70,12 +75,12 @@ class Reader:
             self._compiled[node] = compile(ast.fix_missing_locations(whole), file, mode)
         return self._compiled[node]
 
-    def call(self, source: Source, arguments: Mapping[str, Any]) -> Any:
+    def call(self, source: Source, arguments: Mapping[str, Any], consume: Consumer | None = None) -> Any:
         if self._depth >= _MOST_NESTED_CALLS:
             raise ForgelineError(f"helpers are inlined, so their calls can be nested only {_MOST_NESTED_CALLS} deep")
         site, self._depth = self.tracer.builder.site, self._depth + 1
         try:
-            return _Call(self, source, arguments).run()
+            return _Call(self, source, arguments, consume).run()
         finally:
             self.tracer.builder.site, self._depth = site, self._depth - 1
 
@@ -102,9 +107,11 @@ class Reader:
     def _compiled_call(self, called: Any, /, *args: Any, **keywords: Any) -> Any:
         """Tensors cannot be passed to compiled code, so a function that takes any is read as a helper."""
         given = (*args, *keywords.values())
+        if called.source.is_generator and any(isinstance(each, Operators) for each in given):
+            return streams.Items(called, parameters.matched(called.source, list(args), keywords))
         if any(isinstance(each, TensorView) for each in given) or not any(isinstance(e, TileValue) for e in given):
             return self.callee(called.py_func)(*args, **keywords)
-        return call_function(called, args, keywords)
+        return compiled_calls.call(called, args, keywords)
 
     def _is_readable(self, function: FunctionType) -> bool:
         """Any other helper is simply called, which does for all that has no run-time loop or branch."""
@@ -123,8 +130,8 @@ class Reader:
 
 
 class _Call:
-    def __init__(self, reader: Reader, source: Source, arguments: Mapping[str, Any]) -> None:
-        self._reader, self._tracer, self._source = reader, reader.tracer, source
+    def __init__(self, reader: Reader, source: Source, arguments: Mapping[str, Any], consume: Consumer | None) -> None:
+        self._reader, self._tracer, self._source, self._consume = reader, reader.tracer, source, consume
         defined = [node.name for node in _statements(source.body) if isinstance(node, ast.FunctionDef)]
         inner = {node for stmt in source.body for each in ast.walk(stmt) for node in _own_names(each)}
         stored = (node for stmt in source.body for node in ast.walk(stmt) if isinstance(node, ast.Name))
@@ -145,7 +152,11 @@ class _Call:
 
     def run(self) -> Any:
         self._block(self._source.body, [])
-        return usable(self._namespace["return"])
+        return self._outer_variables() if self._consume else usable(self._namespace["return"])
+
+    def _outer_variables(self) -> dict[str, Any]:
+        """A stream holds the variables of the loop over it as its own, so that its loops and branches carry them."""
+        return {name: self._namespace[name] for name in self._names if name.endswith(_OUTER)}
 
     def _snapshot(self) -> Snapshot:
         return Snapshot(self._namespace, self._names)
@@ -180,6 +191,10 @@ class _Call:
         match node:
             case ast.For():
                 return self._for(node)
+            case ast.Expr(ast.Yield(value)) if self._consume and value:
+                self._yield(self._run(value))
+            case ast.Expr(ast.YieldFrom(value)) if self._consume:
+                self._over(self._run(value), [], self._yield)
             case ast.While():
                 return self._unrolled(node, iter(lambda: self._constant_test(node.test), False), lambda _: None)
             case ast.Assert():
@@ -270,20 +285,49 @@ class _Call:
             self._namespace[Rewriter.ITEM] = item
             self._run(assignment)
 
-        if isinstance(items, range) and len(items[: _MOST_UNROLLED_RANGE + 1]) > _MOST_UNROLLED_RANGE:
-            items = standard.run_time_range(items.start, items.stop, items.step)
-        if not isinstance(items, Tiling):
-            return self._unrolled(node, iter(items), bind)
-
         def body(item: Any) -> None:
             bind(item)
             self._block(node.body, [])
 
-        labels = list(Source.names([node.target], ast.Store))
-        self._loops.append(False)
-        flow.loop(self._tracer, items, labels, self._snapshot, body)
-        self._loops.pop()
+        if not isinstance(items := _at_run_time(items), Tiling | streams.Items):
+            return self._unrolled(node, iter(items), bind)
+        self._over(items, list(Source.names([node.target], ast.Store)), body)
         return self._block(node.orelse, [])
+
+    def _over(self, items: Any, labels: Sequence[str], body: Callable[[Any], None]) -> None:
+        """A loop that nothing leaves."""
+        self._loops.append(False)
+        if isinstance(items := _at_run_time(items), Tiling):
+            flow.loop(self._tracer, items, labels, self._snapshot, body)
+        elif not isinstance(items, streams.Items):
+            for item in items:
+                body(item)
+        elif items.takes_tensors:
+            self._inline(items, body)
+        else:
+            state = f"state${len(self._loops)}"
+            self._names.append(state)
+            streams.step_through(self._tracer, items, self._namespace, state, self._snapshot, body)
+            self._names.remove(state)
+        self._loops.pop()
+
+    def _inline(self, items: streams.Items, body: Callable[[Any], None]) -> None:
+        def lend() -> dict[str, Any]:
+            return {name + _OUTER: self._namespace[name] for name in self._names}
+
+        def take_back(variables: dict[str, Any]) -> None:
+            self._namespace |= {name.removesuffix(_OUTER): value for name, value in variables.items()}
+
+        def consume(item: Any, variables: dict[str, Any]) -> dict[str, Any]:
+            take_back(variables)
+            body(item)
+            return lend()
+
+        take_back(self._reader.call(items.stream.source, {**items.arguments, **lend()}, consume))
+
+    def _yield(self, item: Any) -> None:
+        assert self._consume is not None
+        self._namespace |= self._consume(item, self._outer_variables())
 
     def _unrolled(self, node: ast.For | ast.While, items: Iterator[Any], bind: Callable[[Any], None]) -> _Exit | None:
         self._loops.append(True)
@@ -296,6 +340,12 @@ class _Call:
                 break
         self._loops.pop()
         return ended if ended is _Exit.RETURN else None if ended is _Exit.BREAK else self._block(node.orelse, [])
+
+
+def _at_run_time(items: Any) -> Any:
+    if isinstance(items, range) and len(items[: _MOST_UNROLLED_RANGE + 1]) > _MOST_UNROLLED_RANGE:
+        return standard.run_time_range(items.start, items.stop, items.step)
+    return items
 
 
 def _own_names(node: ast.AST) -> list[ast.AST]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -12,12 +12,13 @@ from forgeline.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, cast, const, con
 from forgeline.ir.stmt import Fault, Message
 from forgeline.ir.types import BOOL, INT32, UINT32, Type
 from forgeline.ir.visit import substitute
+from forgeline.lang import routines
 from forgeline.lang.script.code import folded
 from forgeline.lang.script.values import mapped
-from forgeline.lang.tile import compiled_calls, dtypes, maths
+from forgeline.lang.tile import dtypes, maths
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.elementwise import PRIMITIVES, converted, lifted
-from forgeline.lang.tile.engine import Engine
+from forgeline.lang.tile.engine import Callee, Engine
 from forgeline.lang.tile.errors import IncorrectTileUsage, ShapeMismatch, TypeInferenceError
 from forgeline.lang.tile.knobs import LARGEST_BLOCK
 from forgeline.lang.tile.loops import Span, Tile, Tiling
@@ -119,17 +120,16 @@ class Tracer(Engine):
         is_operand = any(expr is each.data for each in aligned)
         return TileValue(type_, aligned[0].dims, expr if is_operand else self._held(expr, aligned[0].dims))
 
-    def call(self, function: Any, arguments: Mapping[str, Any], tiles: Mapping[str, TileValue]) -> Any:
-        aligned = dict(zip(tiles, self.axes.aligned(list(tiles.values())), strict=True))
-        dims, used = next(iter(aligned.values())).dims, self.builder.axes_in([each.data for each in aligned.values()])
+    def call(self, callee: Callee, tiles: Sequence[TileValue]) -> Any:
+        aligned = self.axes.aligned(list(tiles))
+        dims, used = aligned[0].dims, self.builder.axes_in([each.data for each in aligned])
         exists = ir.all_of(ir.lt(axis.position, axis.length) for axis in used)
 
         def result(expr: Expr) -> TileValue:
-            named = self._named(compiled_calls.only_where(exists, expr), [dim for dim in dims if dim.axis in used])
+            named = self._named(routines.only_where(exists, expr), [dim for dim in dims if dim.axis in used])
             return TileValue(expr.type, dims, cast(dtypes.working(expr.type), named.element))
 
-        elements = {name: _cast(each.type, each.data) for name, each in aligned.items()}
-        return mapped(result, compiled_calls.result_exprs(function, arguments, elements))
+        return mapped(result, callee.on_elements(*(_cast(each.type, each.data) for each in aligned)))
 
     def arranged(self, value: TileValue, order: Sequence[int | None]) -> Any:
         return value.data

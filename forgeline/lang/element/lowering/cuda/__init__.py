@@ -121,6 +121,7 @@ class CudaCall(Call):
             self.code,
             lambda part: reaches[part.access.name].read(part.chunk, element),
             lambda part, values: reaches[part.access.name].write(part.chunk, element, values),
+            exists=element.is_active,
         )
         for reach in reaches.values():
             reach.end_element(element)
