@@ -110,9 +110,10 @@ def test_a_bad_knob_is_refused_and_a_stale_one_is_noted():
         apply(fl.Pipeline(box_blur()[1]), **{"gone.height": 4, "beam_size": 32})
 
 
-def test_halides_names_select_ours_and_say_so():
-    with pytest.warns(UserWarning, match="'Adams2019' is Halide's"):
-        source = apply(fl.Pipeline(box_blur()[1]), name="Adams2019").schedule_source
+@pytest.mark.parametrize("name", ["Mullapudi2016", "Adams2019", "Li2018", "Anderson2021"])
+def test_halides_names_select_ours_and_say_so(name):
+    with pytest.warns(UserWarning, match=f"'{name}' is Halide's"):
+        source = apply(fl.Pipeline(box_blur()[1]), name=name).schedule_source
     assert source == apply(fl.Pipeline(box_blur()[1])).schedule_source
 
 

@@ -1,4 +1,4 @@
-"""Compiled functions inside element kernels and factors."""
+"""Compiled functions inside element kernels and factors, and kernels inside a stream."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,9 @@ import pytest
 
 import forgeline as fl
 from forgeline.lang import element as el
+from forgeline.lang import tile as tl
 from tests.support.project import Project
+from tests.support.tiles import given, updated
 
 everywhere = pytest.mark.parametrize(
     "target", ["host", "host-cuda_emulated", pytest.param("host-cuda", marks=pytest.mark.gpu)]
@@ -126,3 +128,26 @@ def test_a_kernel_is_rebuilt_when_a_function_that_it_calls_changes(tmp_path):
     project.scons("--platforms=host,host-cuda_emulated")
     project.edit("k.py", "1 / x", "2 / x")
     assert project.scons().ran("compile") == ["//:shares"]
+
+
+@everywhere
+def test_a_stream_calls_kernels_between_its_items(target):
+    @tl.kernel
+    def accumulate(row: given("n"), history: updated("n"), *, decay: float = 1.0):
+        for t in tl.tile(row.shape[0]):
+            history[t] = history[t] * decay + row[t]
+
+    @el.kernel
+    def energy(x: Given) -> Annotated[el.Scalar, el.WriteSum]:
+        return x * x
+
+    @fl.stream
+    def energies(frames: given("m n")) -> Iterator[float]:
+        history, total = np.zeros((1, frames.shape[1]), np.float32), np.zeros(1, np.float32)
+        for frame in frames:
+            accumulate(frame, history[0], decay=0.5)
+            energy(history, total, frames.shape[1])
+            yield total[0]
+
+    frames = np.float32([[2, 4], [0, 1], [1, 0]])
+    assert list(energies.compile_to_callable(target)(frames)) == [4 + 16, 1 + 9, 2.25 + 2.25]

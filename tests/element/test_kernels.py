@@ -278,3 +278,14 @@ def test_a_kernel_has_a_descriptor():
     assert descriptor.argument_names == ("point", "point_indices", "weight", "out0", "out0_indices", "out1", "n")
     assert descriptor.argument_types[-3:] == ("uint32[2]", "float32[1]", "int32")
     assert (descriptor.c_symbol, descriptor.result_type) == ("splat", None)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_epsilon_follows_the_precision_and_zero_has_a_sign(dtype):
+    @el.kernel
+    def signs(x: Annotated[el.Scalar, el.ReadSequential]) -> Annotated[el.Scalar, el.WriteSequential]:
+        return el.sign_no_zero(x) * el.epsilon
+
+    out = el.pack(np.zeros(3, dtype))
+    signs(el.pack(np.array([-2, 0, 5], dtype)), out, 3)
+    np.testing.assert_array_equal(out[0], np.array([-10, 10, 10]) * np.finfo(dtype).eps)

@@ -2,11 +2,12 @@
 
 import linecache
 import re
-from pathlib import Path
+import shutil
 
 import pytest
 
 from forgeline.lang import registry
+from tests.support.project import REPOSITORY
 
 
 @pytest.mark.parametrize(
@@ -20,10 +21,14 @@ from forgeline.lang import registry
         "tiles.md",
         "elements.md",
         "solvers.md",
+        "tuning.md",
+        "buffers.md",
     ],
 )
-def test_the_examples_on_a_page_run(page, monkeypatch):
-    text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+def test_the_examples_on_a_page_run(page, monkeypatch, tmp_path):
+    shutil.copy(REPOSITORY / "generators/demo/coffee.png", tmp_path / "photo.png")
+    monkeypatch.chdir(tmp_path)
+    text = (REPOSITORY / "docs" / page).read_text(encoding="utf-8")
     source = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
     assert "\nassert " in source
     monkeypatch.setitem(linecache.cache, page, (len(source), None, source.splitlines(keepends=True), page))

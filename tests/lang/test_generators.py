@@ -230,6 +230,14 @@ def test_an_input_after_an_output_warns_and_still_comes_first():
     assert [each.name for each in definition.signature.arguments] == ["late", "out"]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_generator_may_allow_an_input_after_an_output():
+    definition = generator_with(
+        out=fl.OutputBuffer(int, 1), late=fl.InputScalar(int), allow_out_of_order_inputs_and_outputs=lambda _: True
+    )
+    assert [each.name for each in definition.signature.arguments] == ["late", "out"]
+
+
 def test_a_name_used_twice_gives_both_places_except_in_an_interpreter(scale, monkeypatch):
     with pytest.raises(fl.HalideError) as caught:
         fl.generator(name="scale_bytes")(type("Other", (), {}))

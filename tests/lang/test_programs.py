@@ -335,6 +335,63 @@ def introspection(hl):
     ]
 
 
+def two_stages(hl, source):
+    x, y = hl.vars("x y")
+    padded, first, second = hl.BoundaryConditions.repeat_edge(source), *hl.funcs("first second")
+    first[x, y] = padded[x - 1, y] + padded[x, y + 1]
+    second[x, y] = first[x + 1, y] * first[x, y - 1]
+    return x, y, first, second
+
+
+def is_refused(hl, run):
+    try:
+        run()
+    except hl.HalideError:
+        return True
+    return False
+
+
+@program
+def partition_controls_and_kinds_of_memory(hl):
+    image, results = picture(hl, "int32"), []
+    for partition, memory in [
+        (lambda f, x, y: f.always_partition([x, y]), hl.MemoryType.Register),
+        (lambda f, x, y: f.never_partition_all(), hl.MemoryType.Stack),
+        (lambda f, x, y: f.partition(x, hl.Partition.Always), hl.MemoryType.Heap),
+    ]:
+        x, y, first, second = two_stages(hl, image)
+        first.compute_at(second, x).store_in(memory).unroll(x).unroll(y)
+        results.append(partition(second, x, y).realize([21, 13]))
+    return results
+
+
+@program
+def extents_and_alignment_are_checked_at_the_call(hl):
+    given, memory = hl.ImageParam(hl.Int(32), 2), np.arange(100, dtype=np.int32)
+    x, _, _, result = two_stages(hl, given)
+    given.set_host_alignment(64).dim(0).set_extent(16)
+    result.vectorize(x, 8).output_buffer().dim(0).set_extent(given.dim(0).extent())
+    start = -memory.ctypes.data % 64 // 4
+    memory -= start
+    aligned, shifted = (hl.Buffer(memory[at : at + 64].reshape(4, 16)) for at in (start, start + 1))
+    given.set(aligned)
+    outcomes = [result.realize([16, 4]), is_refused(hl, lambda: result.realize([15, 4]))]
+    given.set(shifted)
+    return [*outcomes, is_refused(hl, lambda: result.realize([16, 4]))]
+
+
+@program
+def stages_computed_together_under_each_alignment(hl):
+    image, results = picture(hl, "int32"), []
+    for alignment in (hl.LoopAlignStrategy.AlignStart, hl.LoopAlignStrategy.AlignEnd):
+        x, y, first, _ = two_stages(hl, image)
+        other = hl.lambda_func(x, y, x - y)
+        result = hl.lambda_func(x, y, first[x, y + 3] + other[x - 2, y])
+        other.compute_root().compute_with(first.compute_root(), y, alignment)
+        results.append(result.realize([9, 9]))
+    return results
+
+
 @pytest.mark.filterwarnings("ignore:Update definition")
 @pytest.mark.parametrize("source", PROGRAMS)
 def test_gives_what_halide_gives(source):

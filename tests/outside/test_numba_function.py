@@ -1,4 +1,5 @@
 import math
+import re
 from typing import Annotated
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import forgeline as fl
 from forgeline.lang import element as el
 from forgeline.lang import tile as tl
+from tests.support.project import REPOSITORY
 from tests.support.tiles import TARGETS, result
 
 pytest.importorskip("numba_cuda")
@@ -136,3 +138,12 @@ def test_tile_and_element_kernels_call_it_too(functions, target):
     on_tiles.compile_to_callable(target)(outs[0])
     on_elements.compile_to_callable(target)(el.pack(np.arange(40, dtype=np.float32)), outs[1:], 40)
     np.testing.assert_allclose(outs, [[-1 if is_square(n) else collatz_in_python(n, 0.5) for n in range(40)]] * 2, 1e-6)
+
+
+def test_the_documented_example_runs():
+    text = (REPOSITORY / "docs/outside-code.md").read_text(encoding="utf-8")
+    [example] = [each for each in re.findall(r"```python\n(.*?)```", text, re.DOTALL) if "fl.numba_function" in each]
+    values = np.linspace(0, 1, 9, dtype=np.float32)
+    names = {"cuda": cuda, "fl": fl, "x": x, "f": fl.Func(), "image": fl.Buffer(values)}
+    exec(example, names)
+    np.testing.assert_allclose(names["f"].realize([9]), 3 * values**2 - 2 * values**3, atol=1e-6)

@@ -297,3 +297,11 @@ def test_a_source_may_use_relative_imports(project):
     )
     assert "\n3\n" in project.rules("", fx='env.GeneratorLibrary(name="a", srcs=["color/a.py"])').scons().out
     assert "\n6\n" in project.write({"fx/up.py": "N = 5"}).scons().out
+
+
+def test_a_source_runs_in_the_root_and_imports_from_its_folder_before_the_root(project):
+    body = "assert (near.WHERE, far.WHERE, open('note.txt').read()) == ('folder', 'root', 'root')"
+    project.write({"fx/a.py": source("a", body=body, imports="import near, far"), "fx/near.py": "WHERE = 'folder'"})
+    project.write({"near.py": "WHERE = 'root'", "far.py": "WHERE = 'root'", "note.txt": "root", "fx/note.txt": ""})
+    project.rules("", fx='env.GeneratorLibrary(name="a", srcs=["a.py"])')
+    assert project.scons("-u", "//fx:a", folder="fx").ran("compile") == ["//fx:a"]
