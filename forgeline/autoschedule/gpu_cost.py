@@ -26,6 +26,7 @@ _THREADS, _BLOCKS, _REGISTERS, _SHARED_BYTES = 2048, 32, 65536, 160 << 10  # Of 
 _MOST_SHARED_BYTES = 44 << 10  # Of one block. Every architecture has this much.
 _MOST_REGISTERS = 220
 _BASE_REGISTERS = 24
+_GATHER_REGISTERS = 1.5  # More than another load holds, since it has an address of its own.
 _CACHE_BYTES = 24 << 20
 _CACHE_RATE, _MEMORY_RATE = 2800, 1450  # Bytes in a cycle.
 _LAUNCH_CYCLES = 3000
@@ -80,9 +81,9 @@ class Gpu(GpuNests):
             if _is_in_registers(own):
                 registers = words / (root.nest.lanes if own.is_private else 1) * (1.2 if own.unit.is_reduction else 0.6)
             storage = 0 if own.place.scale is Scale.REGISTERS else own.size * (not own.is_private)
-        registers += min(
-            sum(self._distinct(placed, access)[0] for each in placed.work.reads.values() for access in each) / 3, 32
-        )
+        loads = {access: self._distinct(placed, access)[0] for each in placed.work.reads.values() for access in each}
+        gathers = sum(count for access, count in loads.items() if access.is_gather)
+        registers += min(sum(loads.values()) / 3, 32) + min(gathers * _GATHER_REGISTERS, 96)
         memory, misses = self._traffic(placed, homes)
         threads = root.turns_of(Kind.BLOCK) * root.nest.lanes
         steps = placed.counts[-1] / (root.turns_of(Kind.BLOCK) * self._active(placed, root))
@@ -90,6 +91,8 @@ class Gpu(GpuNests):
             steps = math.ceil(steps / 8)  # The rounds are unrolled, so their loads overlap.
         has_loads = any(not _is_in_registers(homes.get(name)) for name in placed.work.reads)
         waiting = (_NEAR_CYCLES + _FAR_CYCLES * min(misses / placed.counts[-1] / 4, 1)) * has_loads
+        if gathers:  # They cannot start until their indices have come.
+            waiting += _FAR_CYCLES / 2 * (1 + gathers / 16)
         if placed.work.own_reads and not placed.stage.unit.is_gathering and not placed.nest.is_atomic:
             unrolled = math.prod(placed.copies.get(name, 1) for name in placed.stage.ordered)
             waiting += (_NEAR_CYCLES if own else _FAR_CYCLES / (1 if placed.stage.scatters else 8)) * unrolled
@@ -174,7 +177,7 @@ class Gpu(GpuNests):
             if lanes == 1:
                 continue
             if any(name in access.axes[at].tangled for at in moving):
-                passes *= min(lanes, 2.5)
+                passes *= min(lanes, 2.5 * step)
             elif moving == [unit.order[0]] or (len(moving) == 1 and moving[0] in unit.node.strides and not is_shared):
                 axis = access.axes[moving[0]]
                 stride = abs(axis.linear.get(name or "", 0)) or 1 / axis.divisors.get(name or "", 1)

@@ -65,6 +65,11 @@ class Access:
     offsets: set[tuple[int, ...]]  # One for each load.
     moves: frozenset[str]
 
+    @cached_property
+    def is_gather(self) -> bool:
+        """Whether its place depends on what the stage loads."""
+        return any(atom.reads and axis.tangled for axis in self.axes for atom, _ in axis.others)
+
 
 @dataclass(eq=False)
 class Work:
