@@ -34,6 +34,8 @@ GPU_ARCH, GPU_PROCESSORS = (node(Op.GPU_QUERY, INT32, (), (what,)) for what in (
 
 # A shape that a module was tuned for: an argument's position, a dimension (-1 for a scalar) and a size, for each size.
 Sizes = tuple[tuple[int, int, int], ...]
+# How many of LLVM's passes gain something on a kernel that the assembler does not: from none to the whole pipeline.
+Effort = Literal["none", "peepholes", "function", "module"]
 
 
 def shape_var(buffer: str, field: Literal["min", "extent", "stride"], dimension: int) -> Expr:
@@ -147,7 +149,7 @@ class Kernel:
     skipped_arch: int = 0  # One on which the host launches another kernel instead.
     resident_blocks: int = 0  # How many must fit on a multiprocessor at once, which limits its registers.
     is_final: bool = False  # A front end wrote it as the passes would leave it, so they leave it alone.
-    is_optimized: bool = False  # LLVM's passes would gain nothing on it that the assembler does not.
+    effort: Effort = "module"
 
     @property
     def is_outside(self) -> bool:

@@ -126,6 +126,7 @@ def kernel_dialect(
 def emit_body(fn: Function, kernel: Kernel) -> None:
     outer_types = fn.program.element_types
     fn.program.element_types = outer_types | {buffer.name: buffer.type for buffer in kernel.buffers}
-    fn.block(kernel.body if kernel.is_optimized else fn.program.regrouped(kernel.body, gpu_machine(fn.machine.target)))
+    machine = gpu_machine(fn.machine.target)
+    fn.block(kernel.body if kernel.effort == "none" else fn.program.regrouped(kernel.body, machine))
     fn.program.element_types = outer_types
     fn.emit("ret void")

@@ -50,7 +50,7 @@ def movable_loads(kernel: Kernel, program: Program) -> set[str]:
 
     It moves them later, to save registers, and so undoes the work of a front end that has started them early.
     """
-    if kernel.is_optimized and Barrier() in walk(kernel.body):
+    if kernel.effort == "none" and Barrier() in walk(kernel.body):
         return set()
     written = {alias for each in kernel.buffers if each.is_written for alias in program.aliases(each.name)}
     return {each.name for each in kernel.buffers} - written

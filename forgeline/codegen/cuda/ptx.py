@@ -153,10 +153,12 @@ def _emptied(kernel: Kernel) -> Kernel:
 
 def assembly_of(program: Program) -> str:
     needs_library = any(name.startswith(DEVICE_LIBRARY_PREFIX) for name in program.unit.declared)
-    # Every thread runs a kernel's set-up, so none of its code is cold.
-    is_optimized = {kernel.is_optimized for kernel in program.module.kernels} == {True} and not needs_library
     libraries = [device_library()] if needs_library else []
-    ptx = Optimized(program.unit, libraries, thorough=True, is_optimized=is_optimized).assembly()
+    module = program.module
+    efforts = {kernels.entry_name(module, position): kernel.effort for position, kernel in enumerate(module.kernels)}
+    # Every thread runs a kernel's set-up, so none of its code is cold.
+    thorough = needs_library or not efforts or "module" in efforts.values()
+    ptx = Optimized(program.unit, libraries, thorough=thorough, efforts=efforts).assembly()
     functions = (_SHORT_ABS.sub(_WIDENED_ABS, ptx) if "abs.s16" in ptx else ptx).split("\n}\n")
     return "\n}\n".join(map(_without_unused_replies, functions))
 

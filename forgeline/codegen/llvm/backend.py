@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from forgeline.codegen.llvm.unit import Unit
+from forgeline.ir.module import Effort
 
 
 @cache
@@ -47,9 +48,9 @@ def _public_definitions(module: Any) -> list[Any]:
 class Optimized:
     """A unit that has been through LLVM's passes. It takes in what it calls of `libraries`: bitcode or text.
 
-    With `thorough`, that is LLVM's whole pipeline. Otherwise it is three quick passes, and more only where needed.
+    With `thorough`, that is LLVM's whole pipeline. Otherwise it is three quick passes, and more only where needed;
+    or for each function, those that `efforts` asks for.
     Vectorising and unrolling loops are the schedule's to ask for; `schedules_loops` is for code that has none.
-    Code that `is_optimized` only has its variables put in registers.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class Optimized:
         *,
         thorough: bool = False,
         schedules_loops: bool = False,
-        is_optimized: bool = False,
+        efforts: Mapping[str, Effort] = {},
     ) -> None:
         self._schedules_loops = schedules_loops
         machine = unit.machine
@@ -73,16 +74,15 @@ class Optimized:
         self._module.verify()
         for library in libraries:
             self._link(library, machine.triple, layout)
-        if is_optimized:
-            with self._pass_builder() as builder, llvm.create_new_module_pass_manager() as passes:
-                passes.add_sroa_pass()
-                passes.run(self._module, builder)
-        elif thorough:
+        if thorough:
             with (
                 self._pass_builder(packs_scalars=machine.family != "gpu") as builder,
                 builder.getModulePassManager() as passes,
             ):
                 passes.run(self._module, builder)
+        elif efforts:
+            for name, effort in efforts.items():
+                self._optimize_function(name, effort)
         else:
             self._optimize_functions(unit.need_all_passes)
 
@@ -111,8 +111,22 @@ class Optimized:
             passes.add_instruction_combine_pass()
             passes.run(self._module, builder)
         for name in need_all_passes:
-            with self._pass_builder() as builder, builder.getFunctionPassManager() as passes:
-                passes.run(self._module.get_function(name), builder)
+            self._optimize_function(name, "function")
+
+    def _optimize_function(self, name: str, effort: Effort) -> None:
+        is_quick = effort in ("none", "peepholes")
+        with (
+            self._pass_builder() as builder,
+            llvm.create_new_function_pass_manager() if is_quick else builder.getFunctionPassManager() as passes,
+        ):
+            if is_quick:
+                passes.add_sroa_pass()
+            if effort == "peepholes":
+                passes.add_simplify_cfg_pass()
+                passes.add_instruction_combine_pass()
+                passes.add_loop_rotate_pass()
+                passes.add_simplify_cfg_pass()
+            passes.run(self._module.get_function(name), builder)
 
     # Making machine code changes a module, so each of these works on a copy.
 

@@ -38,7 +38,7 @@ class Choice(NamedTuple):
 def build_plain(variant: Variant) -> Choice:
     """For a loop that does not use tensor cores."""
     choice = build(variant, Writer(variant))
-    return choice._replace(kernel=dataclasses.replace(choice.kernel, is_optimized=True))
+    return choice._replace(kernel=dataclasses.replace(choice.kernel, effort="none"))
 
 
 def build(variant: Variant, writer: Writer) -> Choice:

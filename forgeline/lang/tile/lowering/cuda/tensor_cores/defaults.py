@@ -83,7 +83,7 @@ def _config(blocks: Blocks, dots: list[p.Dot], shape: _Shape) -> dict[str, Any]:
         for numbers, most in ((rows, shape.rows), (columns, shape.columns), (depths, shape.depth)):
             before = list(blocks.sizes)
             blocks.grow(numbers, min(size, most))
-            if not _fits(blocks, dots, shape.warps):
+            if blocks.sizes != before and not _fits(blocks, dots, shape.warps):
                 blocks.sizes = before
     grow_streaming(blocks, *_STREAMING, blocks.of(axis for dot in dots for axis in (*dot.result.shape, dot.axis)))
     has_few_rows = all(_elements(blocks, dot.result.shape[-2:-1]) <= 64 for dot in dots)

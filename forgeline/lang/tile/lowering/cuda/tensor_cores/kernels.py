@@ -10,7 +10,7 @@ from forgeline.ir import stmt as s
 from forgeline.ir.expr import const, ne
 from forgeline.ir.gpus import BLOCK_ID, THREAD_ID, USUAL_SHARED_BYTES, most_shared_bytes
 from forgeline.ir.instructions import AMPERE, HOPPER
-from forgeline.ir.module import GPU_ARCH
+from forgeline.ir.module import GPU_ARCH, Effort
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile import visit
 from forgeline.lang.tile.lowering.cuda.kernel import TURN, Choice, build, finish, write_turn
@@ -35,6 +35,10 @@ def uses_tensor_cores(variant: Variant) -> bool:
     return variant.target.cubin_archs[0] >= AMPERE and any(map(suits_tensor_cores, dots))
 
 
+def _with_effort(choice: Choice, effort: Effort) -> Choice:
+    return choice._replace(kernel=dataclasses.replace(choice.kernel, effort=effort))
+
+
 def general_choice(variant: Variant) -> Choice:
     """More warps hide the wait for its loads, and leave each thread less code, which is quicker to compile."""
     plan = Plan(variant, has_groups=False)
@@ -44,7 +48,7 @@ def general_choice(variant: Variant) -> Choice:
         if sums * variant.warps // warps <= most_registers(warps) // 2:
             variant = variant._replace(warps=warps)
             plan = Plan(variant, has_groups=False)
-    return build(variant, ProductWriter(variant, plan))
+    return _with_effort(build(variant, ProductWriter(variant, plan)), "peepholes")
 
 
 def fast_choices(variant: Variant) -> Iterator[Choice]:
@@ -55,7 +59,8 @@ def fast_choices(variant: Variant) -> Iterator[Choice]:
     for suffix, turned in _orders(variant).items():
         if has_hopper:
             named = variant._replace(name=f"{variant.name}_hopper{suffix}")
-            yield specialised_choice(_fitting_hopper_writer(named, Plan(named, has_groups=True, turned=turned)))
+            writer = _fitting_hopper_writer(named, Plan(named, has_groups=True, turned=turned))
+            yield _with_effort(specialised_choice(writer), "function")
         if others:
             named = variant._replace(name=variant.name + suffix)
             conditions, kernel, launch = _ampere_choice(named, Plan(named, has_groups=False, turned=turned), others)
@@ -64,7 +69,7 @@ def fast_choices(variant: Variant) -> Iterator[Choice]:
                     (ne(GPU_ARCH, HOPPER), *conditions),
                     dataclasses.replace(kernel, skipped_arch=HOPPER),
                 )
-            yield Choice(conditions, kernel, launch)
+            yield _with_effort(Choice(conditions, kernel, launch), "function")
 
 
 def _orders(variant: Variant) -> dict[str, tuple[str, ...]]:
