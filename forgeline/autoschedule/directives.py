@@ -17,8 +17,8 @@ from forgeline.autoschedule.script import Script, Term
 from forgeline.autoschedule.search import Group, Solution
 from forgeline.autoschedule.units import Role, Stage, Unit
 from forgeline.lang.enums import TailStrategy
-from forgeline.lang.names import label_of
-from forgeline.lang.pipeline.naming import Namespace, identifier
+from forgeline.lang.names import identifier, label_of
+from forgeline.lang.pipeline.naming import Namespace
 from forgeline.lang.pipeline.state import FuncState
 
 _MARKS = {Kind.TASK: "parallel", Kind.THREAD: "gpu_threads", Kind.UNROLLED: "unroll", Kind.VECTOR: "vectorize"}

@@ -17,9 +17,9 @@ from forgeline.autoschedule.script import Script, Term
 from forgeline.contract.target import Target
 from forgeline.ir.expr import STRICT, Expr, Op, var
 from forgeline.ir.visit import postorder, substitute
-from forgeline.lang.names import label_of
+from forgeline.lang.names import identifier, label_of
 from forgeline.lang.pipeline.model import StageDef
-from forgeline.lang.pipeline.naming import Namespace, identifier
+from forgeline.lang.pipeline.naming import Namespace
 from forgeline.lang.pipeline.reducers import find_reducer
 
 _GPU_POINTS = 1 << 15  # Enough independent points to keep a GPU busy.

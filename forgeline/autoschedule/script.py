@@ -7,10 +7,10 @@ import keyword
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from forgeline.lang.names import label_of
+from forgeline.lang.names import identifier, label_of
 from forgeline.lang.pipeline.func import Func
 from forgeline.lang.pipeline.graph import Graph, PipelineState
-from forgeline.lang.pipeline.naming import Namespace, identifier
+from forgeline.lang.pipeline.naming import Namespace
 from forgeline.lang.pipeline.parameters import ImageParam
 from forgeline.lang.pipeline.stage import LoopLevel
 from forgeline.lang.pipeline.state import FuncState, ParameterState, Source

@@ -14,7 +14,6 @@ from forgeline.abi.mangle import body_symbol, symbols
 from forgeline.contract.frozen import frozen
 from forgeline.contract.signature import Signature
 from forgeline.lang.definition import Definition
-from forgeline.lang.pipeline.naming import identifier
 from forgeline.lang.registry import Entry
 from forgeline.lang.sites import fail
 from forgeline.lang.target import compiler_target
@@ -49,7 +48,7 @@ class Descriptor:
     @property
     def name(self) -> str:
         """As a rule exports it by default."""
-        return identifier(self.entry.name.rpartition(".")[2])
+        return self.entry.function_name
 
     @property
     def signature(self) -> Signature:

@@ -69,6 +69,11 @@ def stem_of(label: str) -> str:
     return label.stem if isinstance(label, Automatic) else label
 
 
+def identifier(label: str) -> str:
+    """A C identifier."""
+    return re.sub(r"\W|^(?=\d)|^$", "_", stem_of(label), flags=re.ASCII)
+
+
 def sort_key(label: str) -> tuple[str, int, str]:
     """By name. Automatic labels go in the order of their making, even where their numbers gain a digit."""
     return stem_of(label), len(label), label

@@ -66,6 +66,11 @@ class Entry:
         return self.alias_of is not None
 
     @property
+    def function_name(self) -> str:
+        """As a rule exports it by default."""
+        return names.identifier(self.name.rpartition(".")[2])
+
+    @property
     def params(self) -> tuple[DeclaredParam, ...]:
         return self.blueprint.params()
 
@@ -159,6 +164,12 @@ def register(entry: Entry) -> Entry:
         raise ForgelineError(f"The Generator name {entry.name} is already in use, at {earlier.site}.", entry.site)
     _entries[entry.name] = entry
     return entry
+
+
+def register_function(name: str, blueprint: Blueprint, module: str, site: Site | None) -> Entry:
+    """One that is made inside another function is left out: it may be made many times, and no rule could name it."""
+    entry = Entry(name, blueprint, module, site)
+    return entry if "<" in name else register(entry)
 
 
 def alias(**presets: dict[str, object]) -> Callable[[Registered], Registered]:

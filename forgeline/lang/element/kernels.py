@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import FunctionType
 from typing import Any
 
 from forgeline.contract.errors import Site, blame
@@ -16,10 +14,9 @@ from forgeline.contract.target import Target
 from forgeline.ir.expr import var
 from forgeline.ir.types import FLOAT32
 from forgeline.ir.types import Type as IrType
-from forgeline.lang import callable as native
 from forgeline.lang import registry, routines, tunables
+from forgeline.lang.decorated import Decorated
 from forgeline.lang.definition import Definition
-from forgeline.lang.descriptor import Descriptor
 from forgeline.lang.element.accessors import precision
 from forgeline.lang.element.examples import examples
 from forgeline.lang.element.model import LARGEST_BLOCK, SMALLEST_BLOCK, ElementBody
@@ -27,11 +24,9 @@ from forgeline.lang.element.ports import Port, access_of, at_port, check_ports, 
 from forgeline.lang.element.values import Scalar, concretise, is_symbolic
 from forgeline.lang.fragments import PowerOfTwoFragment
 from forgeline.lang.param_values import checked_value, param_kind
-from forgeline.lang.pipeline.naming import identifier
-from forgeline.lang.registry import DeclaredArgument, DeclaredParam, Entry, Setting
-from forgeline.lang.script.source import Source
+from forgeline.lang.registry import DeclaredArgument, DeclaredParam, Setting
+from forgeline.lang.script.source import Source, decorator
 from forgeline.lang.sites import fail, user_site
-from forgeline.lang.target import compiler_target
 from forgeline.lang.types import Type
 
 OWN_PARAMS: Mapping[str, object] = {"dtype": Type.of(FLOAT32), "block_size": LARGEST_BLOCK, "deterministic": False}
@@ -45,6 +40,18 @@ def checked_param(key: str, kind: type, value: object) -> Any:
         return Type.of(type_)
     result = checked_value(key, kind, value)
     return _block_sizes(LARGEST_BLOCK).checked(key, result) if key == "block_size" else result
+
+
+def checked_settings(
+    name: str, defaults: Mapping[str, object], settings: Mapping[str, Setting], site: Site | None
+) -> dict[str, Any]:
+    """The values of those that set one of `defaults`, or one of `OWN_PARAMS`."""
+    known, values = {**OWN_PARAMS, **defaults}, {}
+    for key, setting in settings.items():
+        if key in known:
+            with at_port(name, setting.site or site):
+                values[key] = checked_param(key, param_kind(known[key]) or str, setting.value)
+    return values
 
 
 def _block_sizes(default: int) -> PowerOfTwoFragment:
@@ -83,11 +90,7 @@ class Blueprint:
         )
 
     def define(self, name: str, target: Target, settings: Mapping[str, Setting]) -> Definition:
-        params: dict[str, Any] = {**OWN_PARAMS, **self.defaults}
-        for key, (value, site) in settings.items():
-            if key in params:
-                with at_port(name, site or self.site):
-                    params[key] = checked_param(key, param_kind(params[key]) or str, value)
+        params = {**OWN_PARAMS, **self.defaults, **checked_settings(name, self.defaults, settings, self.site)}
         is_interface = any(each.accessor.place.is_by_block for each in self.ports)
         sizes = _block_sizes(self.defaults.get("block_size", LARGEST_BLOCK))
         params["block_size"] = tunables.knob("block_size", sizes, search=[] if is_interface else None)
@@ -122,32 +125,12 @@ class Blueprint:
         return ElementBody(inputs, outputs, type_, params["block_size"], params["deterministic"], self.doc, called)
 
 
-class Kernel:
+class Kernel(Decorated):
     """What `@kernel` makes: a generator, which can also be called on arrays."""
 
-    py_func: Callable[..., Any] | None = None
-
-    def __init__(self, name: str, blueprint: Blueprint, module: str) -> None:
-        entry = Entry(name, blueprint, module, blueprint.site)
-        # A kernel that is made inside a function may be made many times, and no rule could name it.
-        self._fl_entry = entry if "<" in name else registry.register(entry)
+    def __init__(self, name: str, blueprint: Blueprint, module: str, python: object = None) -> None:
+        super().__init__("element kernel", registry.register_function(name, blueprint, module, blueprint.site), python)
         self._blueprint = blueprint
-        self._callables: dict[str, native.Callable] = {}
-
-    def __repr__(self) -> str:
-        return f"<forgeline element kernel {self._fl_entry.name}>"
-
-    @property
-    def descriptor(self) -> Descriptor:
-        return Descriptor(self._fl_entry, self.py_func)
-
-    def compile_to_callable(
-        self, target: object = None, generator_params: Mapping[str, object] | None = None
-    ) -> native.Callable:
-        """Compile in this process, by default for the host."""
-        params, entry = dict(generator_params or {}), self._fl_entry
-        definition = entry.define(compiler_target(target, "HL_JIT_TARGET"), params, dict.fromkeys(params, user_site()))
-        return native.Callable(definition, identifier(entry.name.rpartition(".")[2]))
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         """Compile once, and run. Params go by keyword; `dtype` and the device follow the arrays.
@@ -161,11 +144,7 @@ class Kernel:
         arrays = [named.get(each.name) for each in self._blueprint.ports if each.accessor.dtype is None]
         if arrays and (type_ := precision(str(getattr(arrays[0], "dtype", "")).rpartition(".")[2])):
             params.setdefault("dtype", type_.name)
-        target = "host-cuda" if any(hasattr(each, "__cuda_array_interface__") for each in named.values()) else None
-        key = repr((target, params))
-        if key not in self._callables:
-            self._callables[key] = self.compile_to_callable(target, params)
-        self._callables[key](*args, **keywords)
+        self._compiled_for(params, named)(*args, **keywords)
         return None
 
     @functools.cached_property
@@ -223,16 +202,9 @@ def kernel(
         defaults = {key: checked_param(key, type(OWN_PARAMS[key]), value) for key, value in given.items()}
     if name:
         registry.checked_name(name, "a kernel")
-    caller = sys._getframe(1)
-    surroundings = {} if caller.f_locals is caller.f_globals else caller.f_locals
 
-    def make(python: object) -> Kernel:
-        if not isinstance(python, FunctionType):
-            fail('@kernel goes on a function; to name it, write @kernel(name="…")')
-        blueprint = _blueprint(Source(python, surroundings), defaults)
-        made = Kernel(name or registry.default_name(python), blueprint, python.__module__)
-        functools.update_wrapper(made, python)
-        made.py_func = python
-        return made
+    def make(source: Source) -> Kernel:
+        python = source.function
+        return Kernel(name or registry.default_name(python), _blueprint(source, defaults), python.__module__, python)
 
-    return make if python is None else make(python)
+    return decorator("kernel", python, make)

@@ -13,10 +13,10 @@ from forgeline.lang import registry, tunables
 from forgeline.lang.context import AutoschedulerParams, GeneratorContext, active_generator_context
 from forgeline.lang.definition import Definition
 from forgeline.lang.descriptor import Descriptor
+from forgeline.lang.names import identifier
 from forgeline.lang.pipeline import running
 from forgeline.lang.pipeline.building import Build
 from forgeline.lang.pipeline.declarations import GeneratorParam, Port, declared
-from forgeline.lang.pipeline.naming import identifier
 from forgeline.lang.pipeline.pipeline import requirement
 from forgeline.lang.registry import DeclaredArgument, DeclaredParam, Entry, Setting
 from forgeline.lang.sites import WrongAttributeError, fail, user_site

@@ -10,11 +10,6 @@ from forgeline.lang.pipeline.model import OUTERMOST
 from forgeline.lang.pipeline.variables import var_key
 
 
-def identifier(label: str) -> str:
-    """A C identifier."""
-    return re.sub(r"\W|^(?=\d)|^$", "_", stem_of(label), flags=re.ASCII)
-
-
 def _plain(label: str) -> str:
     return re.sub(r"[^\w$]|^$", "_", stem_of(label), flags=re.ASCII)
 

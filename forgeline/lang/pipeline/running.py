@@ -9,10 +9,9 @@ from forgeline.contract.target import Target
 from forgeline.lang.callable import Callable
 from forgeline.lang.definition import Definition
 from forgeline.lang.embedding import as_buffer, is_array, layout
-from forgeline.lang.names import sort_key
+from forgeline.lang.names import identifier, sort_key
 from forgeline.lang.pipeline.freeze import freeze
 from forgeline.lang.pipeline.graph import Graph, PipelineState
-from forgeline.lang.pipeline.naming import identifier
 from forgeline.lang.pipeline.parameters import USER_CONTEXT
 from forgeline.lang.pipeline.state import ParameterState, Tracked
 from forgeline.lang.sites import fail, wrong_type

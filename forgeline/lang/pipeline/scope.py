@@ -14,9 +14,9 @@ from forgeline.lang import target as public
 from forgeline.lang.embedding import layout
 from forgeline.lang.functions.maths import make_strict
 from forgeline.lang.functions.target_queries import TargetQuery
-from forgeline.lang.names import owner_of
+from forgeline.lang.names import identifier, owner_of
 from forgeline.lang.pipeline.graph import Graph
-from forgeline.lang.pipeline.naming import Namespace, VarNames, identifier
+from forgeline.lang.pipeline.naming import Namespace, VarNames
 from forgeline.lang.pipeline.packets import is_position
 from forgeline.lang.pipeline.parameters import USER_CONTEXT
 from forgeline.lang.pipeline.state import SHAPE_FIELDS, FuncState, ParameterState, Source

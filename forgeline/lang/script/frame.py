@@ -29,9 +29,9 @@ class Frame:
         self._declared: dict[str, ValueType] = {}
 
     def lookup(self, name: str) -> Value:
-        if name not in self.source.assignments:
+        if name not in self.source.usage.assignments:
             if name not in self._outer:
-                known = [*self.source.assignments, *self._outer]
+                known = [*self.source.usage.assignments, *self._outer]
                 raise ForgelineError(f"name '{name}' is not defined{suggestion(name, known)}")
             return self._outer[name]
         if name not in self._values or (self.code.assigned is not None and self._key(name) not in self.code.assigned):
@@ -53,11 +53,11 @@ class Frame:
     def assign(self, name: str, value: Value, *, is_steady: bool = False) -> None:
         """`is_steady` says that the value cannot change for as long as the name may be read."""
         code = self.code
-        if any(isinstance(leaf, Items) for leaf in leaves(value)) and not self.source.is_read_once(name):
+        if any(isinstance(leaf, Items) for leaf in leaves(value)) and not self.source.usage.is_read_once(name):
             raise ForgelineError(f"'{name}' is an iterator, so it can be used in only one place, outside other loops")
         if name in self._declared:
             value = values.coerced(value, self._declared[name], f"'{name}'")
-        if self.source.has_one_value(name) or is_steady:
+        if self.source.usage.has_one_value(name) or is_steady:
             self._values[name] = value if is_steady else values.held(code, value, name)
         elif name in self._variables or all(map(is_scalar, leaves(value))):
             self._store(name, value)

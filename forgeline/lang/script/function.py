@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from types import FunctionType
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError, blame, suggestion
@@ -15,11 +13,11 @@ from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
 from forgeline.lang import callable as native
 from forgeline.lang import registry, tunables
+from forgeline.lang.decorated import Decorated
 from forgeline.lang.definition import Definition
 from forgeline.lang.descriptor import Descriptor
 from forgeline.lang.expr import ExprLike
 from forgeline.lang.param_values import checked_value, param_kind
-from forgeline.lang.pipeline.naming import identifier
 from forgeline.lang.registry import DeclaredArgument, DeclaredParam, Entry, Setting
 from forgeline.lang.script import parameters, reading
 from forgeline.lang.script.annotations import ValueType, scalar_type, tensor_use
@@ -27,9 +25,8 @@ from forgeline.lang.script.body import Callee, ScriptBody
 from forgeline.lang.script.code import Callees
 from forgeline.lang.script.compiled import Compiled
 from forgeline.lang.script.embedding import call_on_expressions
-from forgeline.lang.script.source import Source
+from forgeline.lang.script.source import Source, decorator
 from forgeline.lang.sites import fail, user_site
-from forgeline.lang.target import compiler_target
 from forgeline.lang.types import Type
 
 Keywords = dict[str, object]
@@ -93,11 +90,6 @@ class Blueprint:
         return Definition(replace(body, callees=apart, abi_tags=self.abi_tags), target, params)
 
 
-def compile_entry(entry: Entry, target: object, params: Mapping[str, object]) -> native.Callable:
-    definition = entry.define(compiler_target(target, "HL_JIT_TARGET"), params, dict.fromkeys(params, user_site()))
-    return native.Callable(definition, identifier(entry.name.rpartition(".")[2]))
-
-
 def implied_params(entry: Entry, arguments: Mapping[str, Any]) -> dict[str, object]:
     """The types and ranks that the source leaves open, from the arrays that are given."""
     implied: dict[str, object] = {}
@@ -107,50 +99,48 @@ def implied_params(entry: Entry, arguments: Mapping[str, Any]) -> dict[str, obje
     return {key: implied[key] for key in entry.missing_params if key in implied}
 
 
-class _Runner:
-    """It compiles once for each set of params. `resolve` finds those of a call, or None if it is no call to run."""
+class _Runner(Decorated):
+    """It takes its params by keyword, among its arguments."""
 
-    def __init__(self, entry: Entry, resolve: Callable[[Sequence[object], Keywords], Keywords | None]) -> None:
-        self._entry, self._resolve = entry, resolve
-        self._by_params: dict[str, native.Callable] = {}
+    def __init__(self, kind: str, entry: Entry, defined: object) -> None:
+        super().__init__(kind, entry, defined)
         self._by_call: dict[object, native.Callable] = {}
+
+    def _params_of(self, args: Sequence[object], keywords: Keywords) -> Keywords | None:
+        """None if it is no call to run."""
+        raise NotImplementedError
 
     @functools.cached_property
     def _params(self) -> frozenset[str]:
-        return frozenset(param.name for param in self._entry.params)
+        return frozenset(param.name for param in self._fl_entry.params)
 
     @functools.cached_property
-    def _kind(self) -> Callable[[object], object]:
+    def _kind_of(self) -> Callable[[object], object]:
         """All of an argument that can change which code is run."""
-        if not self._entry.missing_params:
+        if not self._fl_entry.missing_params:
             return type
         return lambda value: (type(value), getattr(value, "dtype", None), getattr(value, "ndim", None))
 
-    def find(self, args: Sequence[object], keywords: Keywords) -> native.Callable | None:
+    def _find(self, args: Sequence[object], keywords: Keywords) -> native.Callable | None:
         """Takes the params out of `keywords`. Resolving costs a hundred calls, so each kind of call does it once."""
-        key = tuple(map(self._kind, args))
+        key = tuple(map(self._kind_of, args))
         if keywords:
-            key += tuple((name, repr(v) if name in self._params else self._kind(v)) for name, v in keywords.items())
+            key += tuple((name, repr(v) if name in self._params else self._kind_of(v)) for name, v in keywords.items())
         found = self._by_call.get(key)
         if found is None:
-            if (params := self._resolve(args, keywords)) is None:
+            if (params := self._params_of(args, keywords)) is None:
                 return None
-            if repr(params) not in self._by_params:
-                self._by_params[repr(params)] = compile_entry(self._entry, None, params)
-            found = self._by_call[key] = self._by_params[repr(params)]
+            found = self._by_call[key] = self._compiled_for(params, {})
         for name in self._params.intersection(keywords) if keywords else ():
             del keywords[name]
         return found
 
 
-class PipelineFunction:
+class PipelineFunction(_Runner):
     """It takes the pipeline's inputs and outputs, and its params by keyword."""
 
-    def __init__(self, entry: Entry) -> None:
-        self._fl_entry, self._runner = entry, _Runner(entry, self._params_of)
-
     def __call__(self, /, *args: object, **keywords: object) -> None:
-        compiled = self._runner.find(args, keywords)
+        compiled = self._find(args, keywords)
         assert compiled
         compiled(*args, **keywords)
 
@@ -161,37 +151,25 @@ class PipelineFunction:
         return implied_params(entry, named) | params
 
 
-class Function(Compiled):
-    """What `@function` and `@stream` make. `py_func` is the function as it was written."""
+class Function(_Runner, Compiled):
+    """What `@function` and `@stream` make."""
 
     def __init__(self, source: Source, name: str, inline: bool, noalias: bool, abi_tags: tuple[str, ...]) -> None:
-        functools.update_wrapper(self, source.function)
-        self.source, self.inline, self.py_func = source, inline, source.function
-        self._blueprint = Blueprint(source, noalias, abi_tags)
-        entry = Entry(
-            name or registry.default_name(self.py_func), self._blueprint, self.py_func.__module__, source.site
+        python, blueprint = source.function, Blueprint(source, noalias, abi_tags)
+        entry = registry.register_function(
+            name or registry.default_name(python), blueprint, python.__module__, source.site
         )
-        # A function that is made inside another may be made many times, and no rule could name it.
-        self._fl_entry = entry if "<" in entry.name else registry.register(entry)
-        self._runner = _Runner(entry, self._params_of)
-
-    def __repr__(self) -> str:
-        return f"<forgeline {'stream' if self.source.is_generator else 'function'} {self._fl_entry.name}>"
+        super().__init__("stream" if source.is_generator else "function", entry, python)
+        self.source, self.inline, self._blueprint = source, inline, blueprint
 
     @property
     def descriptor(self) -> Descriptor:
         blueprint = self._blueprint
         return Descriptor(self._fl_entry, self.py_func, self.inline, blueprint.noalias, blueprint.abi_tags)
 
-    def compile_to_callable(
-        self, target: object = None, generator_params: Mapping[str, object] | None = None
-    ) -> native.Callable:
-        """Compile in this process, by default for the host."""
-        return compile_entry(self._fl_entry, target, dict(generator_params or {}))
-
     def __call__(self, /, *args: object, **keywords: object) -> Any:
         """On a pipeline's expressions, give an expression. On numbers and arrays, compile once and run."""
-        if compiled := self._runner.find(args, keywords):
+        if compiled := self._find(args, keywords):
             return compiled(*args, **keywords)
         if tiles := [each for each in (*args, *keywords.values()) if hasattr(type(each), "_fl_call")]:
             return tiles[0]._fl_call(self, args, keywords)  # type: ignore[attr-defined]
@@ -217,25 +195,23 @@ class Function(Compiled):
         return replace(body, abi_tags=self._blueprint.abi_tags)
 
 
-def _decorate(decorator: str, python: object, name: str, inline: bool, noalias: bool, abi_tags: Sequence[str]) -> Any:
+def _maker(word: str, name: str, inline: bool, noalias: bool, abi_tags: Sequence[str]) -> Callable[[Source], Function]:
     tags = (abi_tags,) if isinstance(abi_tags, str) else tuple(abi_tags)
-    for identifier_ in (*tags, *filter(None, [name])):
-        registry.checked_name(identifier_, f"the name or an ABI tag of a {decorator}")
-    caller = sys._getframe(2)
-    surroundings = {} if caller.f_locals is caller.f_globals else caller.f_locals
+    for identifier in (*tags, *filter(None, [name])):
+        registry.checked_name(identifier, f"the name or an ABI tag of a {word}")
 
-    def make(python: object) -> Function | PipelineFunction:
-        if decorator == "function" and isinstance(python, type) and (entry := getattr(python, "_fl_entry", None)):
-            return PipelineFunction(entry)
-        if not isinstance(python, FunctionType):
-            fail(f'@{decorator} goes on a function; to name it, write @{decorator}(name="…")')
-        source = Source(python, surroundings)
-        if source.is_generator != (decorator == "stream"):
+    def make(source: Source) -> Function:
+        if source.is_generator != (word == "stream"):
             remedy = "yields, so it needs @fl.stream" if source.is_generator else "never yields; use @fl.function"
             fail(f"{source.name} {remedy}", source.site)
         return Function(source, name, inline, noalias, tags)
 
-    return make if python is None else make(python)
+    return make
+
+
+def _of_pipeline(python: object) -> PipelineFunction | None:
+    entry = getattr(python, "_fl_entry", None) if isinstance(python, type) else None
+    return PipelineFunction("pipeline", entry, python) if entry else None
 
 
 def function(
@@ -251,11 +227,11 @@ def function(
 
     Given a pipeline's generator, make it something that both compiled and plain Python can call on arrays.
     """
-    return _decorate("function", python, name, inline, noalias, abi_tags)
+    return decorator("function", python, _maker("function", name, inline, noalias, abi_tags), _of_pipeline)
 
 
 def stream(
     python: Callable[..., Any] | None = None, /, *, name: str = "", noalias: bool = True, abi_tags: Sequence[str] = ()
 ) -> Any:
     """Compile a generator function to a state machine."""
-    return _decorate("stream", python, name, True, noalias, abi_tags)
+    return decorator("stream", python, _maker("stream", name, True, noalias, abi_tags))

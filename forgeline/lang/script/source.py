@@ -7,13 +7,16 @@ import builtins
 import contextlib
 import inspect
 import linecache
-from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections import ChainMap
+from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from types import FunctionType
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError, Site
+from forgeline.lang.script.usage import Usage
+from forgeline.lang.sites import fail
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -76,58 +79,8 @@ class Source:
         return self._tree.body
 
     @cached_property
-    def assignments(self) -> Counter[str]:
-        """How many places give each local name a value. Being a parameter is one."""
-        return Counter([*self.signature.parameters, *self.names(self.body, ast.Store)])
-
-    @staticmethod
-    def names(nodes: Sequence[ast.AST], use: type[ast.expr_context]) -> Iterator[str]:
-        for node in nodes:
-            yield from (name.id for name in ast.walk(node) if isinstance(name, ast.Name) and isinstance(name.ctx, use))
-
-    @cached_property
-    def _loops(self) -> list[ast.For | ast.While]:
-        return [node for stmt in self.body for node in ast.walk(stmt) if isinstance(node, ast.For | ast.While)]
-
-    @cached_property
-    def _reads(self) -> Counter[str]:
-        return Counter(self.names(self.body, ast.Load))
-
-    @cached_property
-    def _outlasting(self) -> set[str]:
-        """The names that a `for` assigns, and that are read outside it."""
-        found = set()
-        for loop in self._loops:
-            if isinstance(loop, ast.For):
-                inside = Counter(self.names(loop.body, ast.Load))
-                assigned = self.names([loop.target, *loop.body], ast.Store)
-                found |= {name for name in assigned if inside[name] < self._reads[name]}
-        return found
-
-    def has_one_value(self, name: str) -> bool:
-        """Whether it is assigned in one place. The body of a `for` may be read several times, once for each yield."""
-        return self.assignments[name] == 1 and name not in self._outlasting
-
-    def loop_names(self, loop: ast.For) -> set[str]:
-        """The loop's targets that need no variable: only loops that are not nested assign them, and read them."""
-        found = set()
-        for name in self.names([loop.target], ast.Store):
-            loops = [each for each in self._loops if isinstance(each, ast.For) and name in self._targets(each)]
-            bodies = [stmt for each in loops for stmt in each.body]
-            is_read_inside = list(self.names(bodies, ast.Load)).count(name) == self._reads[name]
-            if is_read_inside and len(loops) == self.assignments[name] and name not in self.names(bodies, ast.Store):
-                found.add(name)
-        return found
-
-    def _targets(self, loop: ast.For) -> set[str]:
-        return set(self.names([loop.target], ast.Store))
-
-    def is_read_once(self, name: str) -> bool:
-        """Whether each value that the name is given is read once at most."""
-        bodies = (loop.body for loop in self._loops)
-        return self._reads[name] <= 1 and not any(
-            name in self.names(body, ast.Load) and name not in self.names(body, ast.Store) for body in bodies
-        )
+    def usage(self) -> Usage:
+        return Usage(self.body, self.signature.parameters)
 
     def site_of(self, node: ast.stmt | ast.expr | ast.arg) -> Site:
         return Site(self._file, node.lineno)
@@ -166,3 +119,18 @@ class Source:
             raise ForgelineError(error.message) from None
         except Exception as error:
             raise ForgelineError(f"cannot evaluate the annotation {annotation}: {error}") from None
+
+
+def decorator(
+    word: str, python: object, make: Callable[[Source], Any], otherwise: Callable[[Any], Any] = lambda _: None
+) -> Any:
+    """What the decorator `word` returns, with options or without. `otherwise` may take what is no function."""
+    caller = sys._getframe(2)
+    surroundings = {} if caller.f_locals is caller.f_globals else caller.f_locals
+
+    def decorate(python: object) -> Any:
+        if isinstance(python, FunctionType):
+            return make(Source(python, surroundings))
+        return otherwise(python) or fail(f'@{word} goes on a function; to name it, write @{word}(name="…")')
+
+    return decorate if python is None else decorate(python)

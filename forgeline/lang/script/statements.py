@@ -182,7 +182,7 @@ class Statements:
 
     def _for(self, node: ast.For) -> None:
         code, items = self._code, self._expressions.literal(node.iter)
-        own = self._source.loop_names(node)
+        own = self._source.usage.loop_names(node)
 
         def consume(item: Value) -> None:
             self._bind_item(node.target, item, own)

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import functools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError, blame
-from forgeline.contract.host import with_local_gpus
 from forgeline.contract.target import Target
-from forgeline.lang import callable as native
 from forgeline.lang import registry, tunables
+from forgeline.lang.decorated import Decorated, is_on_gpu
 from forgeline.lang.definition import Definition
-from forgeline.lang.descriptor import Descriptor
-from forgeline.lang.pipeline.naming import identifier
-from forgeline.lang.registry import Entry, Setting
+from forgeline.lang.registry import Setting
 from forgeline.lang.script import function, parameters, reading
-from forgeline.lang.script.source import Source
+from forgeline.lang.script.source import Source, decorator
 from forgeline.lang.sites import fail, user_site
-from forgeline.lang.target import compiler_target
 from forgeline.lang.tile import engine
 from forgeline.lang.tile.config import KEYS, as_params
 
@@ -57,51 +51,33 @@ class _Blueprint(function.Blueprint):
         return Definition(program, target, params)
 
 
-def _is_on_gpu(array: object) -> bool:
-    is_cuda = getattr(array, "is_cuda", None)
-    return hasattr(array, "__cuda_array_interface__") if is_cuda is None else bool(is_cuda)
-
-
 def _dtype(array: Any) -> object:
     return array.type() if hasattr(array, "_get_raw_halide_buffer_t") else getattr(array, "dtype", None)
 
 
-class Kernel:
-    """What `@tl.kernel` makes. `py_func` is the function as it was written."""
+class Kernel(Decorated):
+    """What `@tl.kernel` makes."""
 
     def __init__(self, source: Source, name: str, config: Mapping[str, object]) -> None:
-        functools.update_wrapper(self, source.function)
-        self.py_func = source.function
-        self._blueprint = _Blueprint(source, True, (), config)
-        name = name or registry.default_name(self.py_func)
-        entry = Entry(name, self._blueprint, self.py_func.__module__, source.site)
-        # A kernel that is made inside a function may be made many times, and no rule could name it.
-        self._fl_entry = entry if "<" in entry.name else registry.register(entry)
-        self._callables: dict[str, Callable[..., Any]] = {}
+        python, blueprint = source.function, _Blueprint(source, True, (), config)
+        entry = registry.register_function(
+            name or registry.default_name(python), blueprint, python.__module__, source.site
+        )
+        super().__init__("tile kernel", entry, python)
+        self._blueprint = blueprint
         self._calls: dict[object, Callable[..., Any]] = {}  # Resolving a call costs far more than making it.
         self._arguments = [name for name in source.signature.parameters if name not in source.params]
 
-    def __repr__(self) -> str:
-        return f"<forgeline tile kernel {self._fl_entry.name}>"
-
-    @property
-    def descriptor(self) -> Descriptor:
-        return Descriptor(self._fl_entry, self.py_func)
-
-    def compile_to_callable(
-        self, target: object = None, generator_params: Mapping[str, object] | None = None
-    ) -> native.Callable:
+    def compile_to_callable(self, target: object = None, generator_params: Mapping[str, object] | None = None) -> Any:
         """Compile in this process, by default for the host. The params may be, or include, a `Config`."""
-        return function.compile_entry(self._fl_entry, target, as_params(generator_params))
+        return super().compile_to_callable(target, as_params(generator_params))
 
-    def _compile(self, target: Target, params: dict[str, Any], arguments: dict[str, Any]) -> Callable[..., Any]:
-        if not target.has("cuda"):
-            return self.compile_to_callable(target, params)
+    def _load(self, definition: Definition, arguments: Mapping[str, object] | None) -> Any:
+        if arguments is None or not definition.target.has("cuda"):
+            return super()._load(definition, arguments)
         from forgeline.lang.tile.first_call import OnDemand
 
-        entry = self._fl_entry
-        definition = entry.define(compiler_target(target, "HL_JIT_TARGET"), params, dict.fromkeys(params, user_site()))
-        return OnDemand(definition, identifier(entry.name.rpartition(".")[2]), arguments)
+        return OnDemand(definition, self._fl_entry.function_name, arguments)
 
     def _split(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments by name, and the params. Types that the source leaves open are those of the arrays."""
@@ -121,18 +97,13 @@ class Kernel:
         if engine.is_active():
             return self.py_func(*args, **keywords)
         passed = {key: keywords.pop(key) for key in list(keywords) if key in self._arguments or key == "stream"}
-        kinds = tuple([(type(each), _dtype(each), _is_on_gpu(each)) for each in (*args, *passed.values())])
+        kinds = tuple([(type(each), _dtype(each), is_on_gpu(each)) for each in (*args, *passed.values())])
         key = kinds, tuple(passed), repr(keywords)
         if key not in self._calls:
             named = {name: value for name, value in passed.items() if name in self._arguments}
             with blame(user_site()):
                 arguments, params = self._split(args, keywords | named)
-            target = compiler_target(None, "HL_JIT_TARGET")
-            if any(map(_is_on_gpu, arguments.values())) and not target.has("cuda"):
-                target = with_local_gpus(target.with_features("cuda"))
-            if (compiled := self._callables.get(repr((target, params)))) is None:
-                compiled = self._callables[repr((target, params))] = self._compile(target, params, arguments)
-            self._calls[key] = compiled
+            self._calls[key] = self._compiled_for(params, arguments)
         return self._calls[key](*args, **passed)
 
     def ref(self, /, *args: Any, **keywords: Any) -> None:
@@ -157,17 +128,12 @@ def kernel(python: Callable[..., Any] | None = None, /, *, name: str = "", confi
     """Mark a tile kernel. `config` gives defaults, over which aliases and param files win."""
     if name:
         registry.checked_name(name, "a kernel")
-    caller = sys._getframe(1)
-    surroundings = {} if caller.f_locals is caller.f_globals else caller.f_locals
     with blame(user_site()):
         defaults = as_params(config)
 
-    def make(python: object) -> Kernel:
-        if not isinstance(python, FunctionType):
-            fail('@tl.kernel goes on a function; to name it, write @tl.kernel(name="…")')
-        source = Source(python, surroundings)
+    def make(source: Source) -> Kernel:
         if source.is_generator:
             raise ForgelineError(f"{source.name} yields, which a kernel cannot", source.site)
         return Kernel(source, name, defaults)
 
-    return make if python is None else make(python)
+    return decorator("tl.kernel", python, make)

@@ -6,7 +6,6 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from types import FunctionType
 from typing import Any, ClassVar, overload
 
 from forgeline.contract.solver_shape import Kind
@@ -23,7 +22,7 @@ from forgeline.lang.element.values.algebra import EPSILON
 from forgeline.lang.element.values.calls import written_out
 from forgeline.lang.element.values.groups import LieGroup
 from forgeline.lang.element.values.scalars import expr_of
-from forgeline.lang.script.source import Source
+from forgeline.lang.script.source import Source, decorator
 from forgeline.lang.sites import fail, wrong_type
 
 
@@ -202,15 +201,11 @@ def factor(python: Callable[..., Any] | None = None, /, *, name: str = "", loss:
         loss = loss()
     if not (loss is None or callable(loss)):
         wrong_type("a loss", "something like el.Huber(1.0), or a function of the squared norm", loss)
-    caller = sys._getframe(1)
-    surroundings = {} if caller.f_locals is caller.f_globals else caller.f_locals
 
-    def make(python: object) -> Factor:
-        if not isinstance(python, FunctionType):
-            fail('@factor goes on a function; to name it, write @factor(name="…")')
-        return Factor(Source(python, surroundings), registry.checked_name(name or python.__name__, "a factor"), loss)
+    def make(source: Source) -> Factor:
+        return Factor(source, registry.checked_name(name or source.name, "a factor"), loss)
 
-    return make if python is None else make(python)
+    return decorator("factor", python, make)
 
 
 def as_factors(given: object) -> Sequence[Factor]:

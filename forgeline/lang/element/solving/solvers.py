@@ -13,19 +13,17 @@ from forgeline.contract.solver_shape import Operand
 from forgeline.contract.target import Target
 from forgeline.ir.types import Type as IrType
 from forgeline.lang import hook, registry, tunables
+from forgeline.lang.decorated import Decorated
 from forgeline.lang.definition import Definition
-from forgeline.lang.descriptor import Descriptor
-from forgeline.lang.element.kernels import OWN_PARAMS, checked_param
+from forgeline.lang.element.kernels import checked_param, checked_settings
 from forgeline.lang.element.ports import at_port
 from forgeline.lang.element.solving.elimination import arranged
 from forgeline.lang.element.solving.factors import Factor, as_factors, role_of
 from forgeline.lang.element.solving.model import Pool, Problem, Term, padded
 from forgeline.lang.element.values import ValueType, value_type
 from forgeline.lang.element.values.manifolds import Manifold
-from forgeline.lang.param_values import param_kind
 from forgeline.lang.registry import DeclaredArgument, DeclaredParam, Entry, Setting
 from forgeline.lang.sites import fail, placed_at, user_site
-from forgeline.lang.target import compiler_target
 from forgeline.lang.types import Type
 
 _LARGEST_VARIABLE = 128  # Degrees of freedom. Each is a register, and its code is written out.
@@ -91,13 +89,8 @@ class _Blueprint:
         return Term(factor.name, tuple(operands), tuple(residual), loss)
 
     def define(self, name: str, target: Target, settings: Mapping[str, Setting]) -> Definition:
-        params = dict(self._defaults)
         # A kernel's settings suit a solver too: its sums always repeat, and no caller depends on its blocks.
-        accepted = {**OWN_PARAMS, **params}
-        for key, (value, site) in settings.items():
-            if key in accepted:
-                with at_port(name, site or self.site):
-                    params[key] = checked_param(key, param_kind(accepted[key]) or str, value)
+        params = self._defaults | checked_settings(name, self._defaults, settings, self.site)
         real = params["dtype"].ir
         terms = tuple(self._term(factor, params, real) for factor in self._factors)
         tunables.refuse_unknown(settings.keys() - params.keys(), params, self.site)
@@ -112,33 +105,16 @@ class _Blueprint:
         return Definition(problem, target, params)
 
 
-class Solver:
-    """What `solver` makes: a generator, which gives a solver for this process when it is called."""
+class Solver(Decorated):
+    """What `solver` makes. Compiling it gives the class that an extension would have."""
 
-    def __init__(self, entry: Entry) -> None:
-        self._fl_entry = entry
-        self._classes: dict[str, Any] = {}
-
-    def __repr__(self) -> str:
-        return f"<forgeline solver {self._fl_entry.name}>"
-
-    @property
-    def descriptor(self) -> Descriptor:
-        return Descriptor(self._fl_entry, None)
-
-    def compile_to_callable(self, target: object = None, generator_params: Mapping[str, object] | None = None) -> Any:
-        """Compile in this process, by default for the host. The result is the class that an extension would have."""
-        params, entry = dict(generator_params or {}), self._fl_entry
-        definition = entry.define(compiler_target(target, "HL_JIT_TARGET"), params, dict.fromkeys(params, user_site()))
+    def _load(self, definition: Definition, arguments: Mapping[str, object] | None) -> Any:
         with blame(user_site()):
-            return hook.jit(definition, entry.name).call
+            return hook.jit(definition, self._fl_entry.name).call
 
     def __call__(self, target: object = None, **params: object) -> Any:
         """A new, empty solver. Each target and set of params is compiled once."""
-        key = repr((str(compiler_target(target, "HL_JIT_TARGET")), params))
-        if key not in self._classes:
-            self._classes[key] = self.compile_to_callable(target, params)
-        return self._classes[key]()
+        return self._compiled_for(params, {}, target)()
 
 
 def solver(
@@ -163,4 +139,4 @@ def solver(
     entry = Entry(name, blueprint, caller.f_globals.get("__name__", ""), blueprint.site)
     # A function that makes a solver may be called many times.
     is_repeat = caller.f_locals is not caller.f_globals and name in registry.entries()
-    return Solver(entry if is_repeat else registry.register(entry))
+    return Solver("solver", entry if is_repeat else registry.register(entry))

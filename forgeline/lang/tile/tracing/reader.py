@@ -20,7 +20,7 @@ from forgeline.contract.errors import ForgelineError, blame, suggestion
 from forgeline.ir.expr import Expr
 from forgeline.ir.stmt import Fault
 from forgeline.ir.types import BOOL
-from forgeline.lang.script import parameters
+from forgeline.lang.script import parameters, usage
 from forgeline.lang.script.compiled import Compiled
 from forgeline.lang.script.source import Source
 from forgeline.lang.tile import compiled_calls
@@ -213,7 +213,7 @@ class _Call:
                 raised = node.exc.args[0] if isinstance(node.exc, ast.Call) and node.exc.args else None
                 self._tracer.check(False, Fault.REQUIREMENT, self._run(raised) if raised else ast.unparse(node))
             case ast.Delete():
-                for name in Source.names([node], ast.Del):
+                for name in usage.names([node], ast.Del):
                     self._namespace[name] = Unusable(f"'{name}' has been deleted")
             case _ if isinstance(node, (*_PLAIN, ast.Raise)):
                 self._run(node)
@@ -291,7 +291,7 @@ class _Call:
 
         if not isinstance(items := _at_run_time(items), Tiling | streams.Items):
             return self._unrolled(node, iter(items), bind)
-        self._over(items, list(Source.names([node.target], ast.Store)), body)
+        self._over(items, list(usage.names([node.target], ast.Store)), body)
         return self._block(node.orelse, [])
 
     def _over(self, items: Any, labels: Sequence[str], body: Callable[[Any], None]) -> None:
