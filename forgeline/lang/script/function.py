@@ -20,11 +20,12 @@ from forgeline.lang.expr import ExprLike
 from forgeline.lang.param_values import checked_value, param_kind
 from forgeline.lang.registry import DeclaredArgument, DeclaredParam, Entry, Setting
 from forgeline.lang.script import parameters, reading
-from forgeline.lang.script.annotations import ValueType, scalar_type, tensor_use
+from forgeline.lang.script.annotations import ValueType, scalar_type
 from forgeline.lang.script.body import Callee, ScriptBody
 from forgeline.lang.script.code import Callees
 from forgeline.lang.script.compiled import Compiled
 from forgeline.lang.script.embedding import call_on_expressions
+from forgeline.lang.script.sizes import example_shape, tensor_uses
 from forgeline.lang.script.source import Source, decorator
 from forgeline.lang.sites import fail, user_site
 from forgeline.lang.types import Type
@@ -82,10 +83,8 @@ class Blueprint:
         source, callees = self.source, Callees(target)
         body = reading.read(source, reading.signature_of(source, params, noalias=self.noalias), params, callees)
         tunables.refuse_unknown(tuned, kinds, source.site)
-        for argument in source.signature.parameters:
-            if use := tensor_use(source.annotation(argument)):
-                shape = [fixed if type(fixed := params.get(str(word))) is int else word for word in use.shape]
-                tunables.example(argument, Example(shape=shape))
+        for argument, use in tensor_uses(source).items():
+            tunables.example(argument, Example(shape=example_shape(use, params)))
         apart = tuple(Callee(symbol, callees.names[symbol], each) for symbol, each in sorted(callees.bodies.items()))
         return Definition(replace(body, callees=apart, abi_tags=self.abi_tags), target, params)
 

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from forgeline.contract.errors import ForgelineError
-from forgeline.ir.expr import Expr, const
+from forgeline.ir.expr import as_index
 from forgeline.lang.script import arrays
 from forgeline.lang.script.annotations import TensorUse, optional_type, tensor_use
 from forgeline.lang.script.arrays import View
 from forgeline.lang.script.frame import Frame
 from forgeline.lang.script.scalars import Value, describe
+from forgeline.lang.script.sizes import named_sizes, tensor_uses
 from forgeline.lang.script.source import Source
 
 
@@ -38,21 +39,14 @@ def checked_tensor(source: Source, name: str, use: TensorUse, value: Value) -> V
 
 def check_shapes(frame: Frame, arguments: Mapping[str, Value]) -> dict[str, Value]:
     """Returns the arguments, with one expression for each size that has a name."""
-    source, checked = frame.source, dict(arguments)
-    sizes: dict[str | int, tuple[Expr, str]] = {
-        name: (const(value), f", which is the param {name}")
-        for name, value in arguments.items()
-        if type(value) is int and name in source.params
-    }
-    for name, value in arguments.items():
-        if (use := tensor_use(source.annotation(name))) is None:
-            continue
-        view = checked_tensor(source, name, use, value)
-        for axis, word in enumerate(use.shape):
-            first = (const(word), "") if isinstance(word, int) else (view.shape[axis], f", which is {word} in {name}")
-            arrays.check_size(frame.code, view, axis, *sizes.setdefault(word, first))
-        checked[name] = view.with_shape([sizes[word][0] for word in use.shape])
-    return checked
+    source, uses = frame.source, tensor_uses(frame.source)
+    views = {name: checked_tensor(source, name, use, arguments[name]) for name, use in uses.items()}
+    params = {name: arguments[name] for name in source.params}
+    sizes, agreements = named_sizes(source, params, {name: view.shape for name, view in views.items()})
+    for each in agreements:
+        arrays.check_size(frame.code, views[each.name], each.axis, as_index(each.wanted), each.reason)
+    shapes = {name: [as_index(sizes[word]) for word in use.shape] for name, use in uses.items()}
+    return {**arguments, **{name: view.with_shape(shapes[name]) for name, view in views.items()}}
 
 
 def bind(frame: Frame, arguments: Mapping[str, Value]) -> None:

@@ -19,6 +19,7 @@ from forgeline.ir.types import BFLOAT16, INT32, Type
 from forgeline.lang.fragments import PowerOfTwoFragment
 from forgeline.lang.script import reading
 from forgeline.lang.script.annotations import leaves
+from forgeline.lang.script.sizes import named_sizes, tensor_uses
 from forgeline.lang.script.source import Source
 from forgeline.lang.script.values import mapped
 from forgeline.lang.tile import arguments, dtypes, maths
@@ -320,7 +321,7 @@ def _scalar(name: str, given: Any, type_: Type) -> Any:
 def run(source: Source, given: Mapping[str, Any], params: Mapping[str, object], block_sizes: Any) -> None:
     if block_sizes is not None and not isinstance(block_sizes, list | tuple):
         raise ForgelineError(f"block_sizes must be a list, not {block_sizes!r}")
-    uses, engine = arguments.tensor_uses(source), Eager(block_sizes or None)
+    uses, engine = tensor_uses(source), Eager(block_sizes or None)
     values: dict[str, Any] = {name: params[name] for name in source.params}
     for each in reading.signature_of(source, params, noalias=True).arguments:
         name, type_ = each.name, Type.parse(each.type)
@@ -329,11 +330,11 @@ def run(source: Source, given: Mapping[str, Any], params: Mapping[str, object], 
         )
         if name in uses and values[name].array.ndim != each.dimensions:
             raise ShapeMismatch(f"{name} must have {each.dimensions} axes, not {values[name].array.ndim}")
-    sizes, agreements = arguments.named_sizes(
+    sizes, agreements = named_sizes(
         source, params, {name: [*map(RunTimeInt, values[name].array.shape)] for name in uses}
     )
-    for own, wanted, message in agreements:
-        engine.check(own == wanted, Fault.CONSTRAINT, *message)
+    for agreement in agreements:
+        engine.check(agreement.given == agreement.wanted, Fault.CONSTRAINT, *agreement.message)
     with engine.entered(sys._getframe()), np.errstate(all="ignore"):
         for name, use in uses.items():
             values[name] = arguments.tensor(engine, name, use, values[name].type, values[name], sizes)

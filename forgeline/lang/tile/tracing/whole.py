@@ -17,6 +17,7 @@ from forgeline.ir.module import REFUSE_QUERY, shape_var
 from forgeline.ir.stmt import Assert, Fault
 from forgeline.ir.types import Type
 from forgeline.lang import tunables
+from forgeline.lang.script.sizes import example_shape, named_sizes, tensor_uses
 from forgeline.lang.script.source import Source
 from forgeline.lang.tile import arguments, dtypes, knobs, visit
 from forgeline.lang.tile import program as p
@@ -31,21 +32,21 @@ from forgeline.lang.tile.value import TileValue
 def _arguments(
     tracer: Tracer, source: Source, signature: Signature, params: Mapping[str, object]
 ) -> tuple[dict[str, Any], list[Assert]]:
-    builder, uses = tracer.builder, arguments.tensor_uses(source)
+    builder, uses = tracer.builder, tensor_uses(source)
     shapes = {
         name: [size_of(shape_var(name, "extent", axis)) for axis in reversed(range(len(use.shape)))]
         for name, use in uses.items()
     }
-    sizes, agreements = arguments.named_sizes(source, params, shapes)
+    sizes, agreements = named_sizes(source, params, shapes)
     for word, size in sizes.items():
         tracer.axes.labels.setdefault(expr_of(size), str(word))
         if not isinstance(size, int):
             builder.declare(size.data.data)
             builder.assume(le(0, size.data))
     checks = [REFUSE_QUERY]
-    for given, wanted, message in agreements:
-        parts = tuple(part if isinstance(part, str) else expr_of(part) for part in message)
-        checks.append(Assert(eq(expr_of(given), expr_of(wanted)), Fault.CONSTRAINT, parts))
+    for agreement in agreements:
+        parts = tuple(part if isinstance(part, str) else expr_of(part) for part in agreement.message)
+        checks.append(Assert(eq(expr_of(agreement.given), expr_of(agreement.wanted)), Fault.CONSTRAINT, parts))
     values: dict[str, Any] = {name: params[name] for name in source.params}
     for each in signature.arguments:
         type_ = Type.parse(each.type)
@@ -79,9 +80,8 @@ def _describe_inputs(
             origins |= {each.axis.begin.data: reads for each in operation.ranges}
         else:
             origins |= {value.name: reads for value in visit.results(operation)}
-    for name, use in arguments.tensor_uses(source).items():
-        shape = [fixed if type(fixed := params.get(str(word))) is int else word for word in use.shape]
-        tunables.example(name, Example(shape=shape, below=below.get(name)))
+    for name, use in tensor_uses(source).items():
+        tunables.example(name, Example(shape=example_shape(use, params), below=below.get(name)))
 
 
 def read(source: Source, signature: Signature, params: Mapping[str, object], target: Target) -> p.Program:
