@@ -16,6 +16,8 @@ from PIL import Image
 
 from forgeline.lang.sites import fail
 
+__all__ = ["copy_to_interleaved", "copy_to_planar", "imread", "imwrite", "is_interleaved"]
+
 File = str | os.PathLike[str] | IO[bytes]
 
 _MOST_CHANNELS = 4

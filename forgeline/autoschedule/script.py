@@ -84,12 +84,12 @@ class Script:
         if state in self._terms:
             return self._terms[state]
         if isinstance(state, FuncState):
-            return self._declared(state, state.label, Term(Func.of(state), self._places[state]), self._handles)
+            return self._declared(state, state.label, Term(Func._of(state), self._places[state]), self._handles)
         assert isinstance(state, ParameterState)
         if state.output_of is not None:
             return self.source(state.output_of).call("output_buffers").item(state.output_of.output_buffers.index(state))
         place = f"pipeline.get_input({self._graph.buffers.index(state)})"
-        return self._declared(state, state.label, Term(ImageParam.of(state), place), self._handles)
+        return self._declared(state, state.label, Term(ImageParam._of(state), place), self._handles)
 
     def variable(self, func: FuncState, stage: int, name: str) -> Term:
         """One of a stage's own Vars or RVars, by its live name."""

@@ -23,7 +23,7 @@ from forgeline.lang.target import compiler_target
 class Descriptor:
     """Its types and symbols are those for the host, with the params' defaults. Asking for them runs the generator."""
 
-    entry: Entry = field(repr=False)
+    _entry: Entry = field(repr=False)
     _defined: Any  # The function or class. A solver has none, nor has a factor's kernel.
     inline: bool = False
     noalias: bool = True
@@ -31,11 +31,11 @@ class Descriptor:
 
     @property
     def module(self) -> str:
-        return str(self._defined.__module__) if self._defined else self.entry.module
+        return str(self._defined.__module__) if self._defined else self._entry.module
 
     @property
     def qualified_name(self) -> str:
-        return str(self._defined.__qualname__) if self._defined else self.entry.name
+        return str(self._defined.__qualname__) if self._defined else self._entry.name
 
     @property
     def doc(self) -> str:
@@ -43,12 +43,12 @@ class Descriptor:
 
     @cached_property
     def _definition(self) -> Definition:
-        return self.entry.define(compiler_target(None, "HL_JIT_TARGET"))
+        return self._entry.define(compiler_target(None, "HL_JIT_TARGET"))
 
     @property
     def name(self) -> str:
         """As a rule exports it by default."""
-        return self.entry.function_name
+        return self._entry.function_name
 
     @property
     def signature(self) -> Signature:
@@ -57,7 +57,7 @@ class Descriptor:
 
     @property
     def argument_names(self) -> tuple[str, ...]:
-        return tuple(argument.name for argument in self.entry.arguments)
+        return tuple(argument.name for argument in self._entry.arguments)
 
     @property
     def argument_types(self) -> tuple[str, ...]:
@@ -65,7 +65,7 @@ class Descriptor:
         return tuple(
             (",".join(each.types) or "?")
             + ("" if each.role == "scalar" else f"[{'?' if each.dimensions is None else each.dimensions}]")
-            for each in self.entry.arguments
+            for each in self._entry.arguments
         )
 
     @property
@@ -98,7 +98,7 @@ class Descriptor:
     def lookup_function(self) -> Any:
         if not self._defined:
             for value in vars(self.lookup_module()).values():
-                if inspect.getattr_static(value, "_fl_entry", None) is self.entry:
+                if inspect.getattr_static(value, "_fl_entry", None) is self._entry:
                     return value
         try:
             return functools.reduce(getattr, self.qualified_name.split("."), self.lookup_module())

@@ -157,7 +157,7 @@ class Expr(ExprLike):
         return self._node
 
     def type(self) -> Type:
-        return Type.of(self._ir().type)
+        return Type._of(self._ir().type)
 
     def defined(self) -> bool:
         return self._node is not None

@@ -21,13 +21,13 @@ class Fragment(ABC):
     default: Any
 
     @abstractmethod
-    def checked(self, name: str, value: object) -> Any:
+    def _checked(self, name: str, value: object) -> Any:
         """The value of a param, read strictly. One that is out of range is an error."""
 
-    def clamped(self, name: str, value: object) -> Any:
+    def _clamped(self, name: str, value: object) -> Any:
         """The nearest value that is allowed."""
         try:
-            return self.checked(name, value)
+            return self._checked(name, value)
         except ForgelineError:
             return self.default
 
@@ -61,16 +61,16 @@ class IntegerFragment(Fragment):
     def _allows(self, value: int) -> bool:
         return self.low <= value <= self.high
 
-    def values(self) -> Sequence[int]:
+    def _values(self) -> Sequence[int]:
         return range(self.low, self.high + 1)
 
-    def checked(self, name: str, value: object) -> int:
+    def _checked(self, name: str, value: object) -> int:
         number: int = checked_value(name, int, value)
         if not self._allows(number):
             raise _refuse(name, number, self._allowed)
         return number
 
-    def clamped(self, name: str, value: object) -> int:
+    def _clamped(self, name: str, value: object) -> int:
         return min(max(int(checked_value(name, int, value)), self.low), self.high)
 
 
@@ -84,11 +84,11 @@ class PowerOfTwoFragment(IntegerFragment):
     def _allows(self, value: int) -> bool:
         return super()._allows(value) and value > 0 and value.bit_count() == 1
 
-    def values(self) -> Sequence[int]:
+    def _values(self) -> Sequence[int]:
         return [1 << shift for shift in range(self.low.bit_length() - 1, self.high.bit_length())]
 
-    def clamped(self, name: str, value: object) -> int:
-        return 1 << (super().clamped(name, value) - 1).bit_length()
+    def _clamped(self, name: str, value: object) -> int:
+        return 1 << (super()._clamped(name, value) - 1).bit_length()
 
 
 @dataclass(frozen=True, init=False)
@@ -108,10 +108,10 @@ class EnumFragment(Fragment):
         object.__setattr__(self, "choices", tuple(listed))
         object.__setattr__(self, "default", listed[0 if default is None else listed.index(default)])
 
-    def values(self) -> Sequence[Any]:
+    def _values(self) -> Sequence[Any]:
         return self.choices
 
-    def checked(self, name: str, value: object) -> Any:
+    def _checked(self, name: str, value: object) -> Any:
         for choice in sorted(self.choices, key=lambda choice: type(choice) is not type(value)):
             try:
                 if checked_value(name, type(choice), value) == choice:
@@ -127,7 +127,7 @@ class BooleanFragment(EnumFragment):
     def __init__(self, default: bool = False) -> None:
         super().__init__((False, True), default)
 
-    def checked(self, name: str, value: object) -> Any:
+    def _checked(self, name: str, value: object) -> Any:
         return checked_value(name, bool, value)
 
 
@@ -141,7 +141,7 @@ class PermutationFragment(Fragment):
     def default(self) -> list[int]:
         return list(self.order)
 
-    def checked(self, name: str, value: object) -> list[int]:
+    def _checked(self, name: str, value: object) -> list[int]:
         numbers = [checked_value(name, int, item) for item in value] if isinstance(value, list | tuple) else None
         if numbers is None or sorted(numbers) != sorted(self.order):
             raise _refuse(name, value, f"a list of {', '.join(map(str, sorted(self.order)))} in some order")

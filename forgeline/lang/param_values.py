@@ -51,7 +51,7 @@ def _to_str(value: object) -> str | None:
 
 def _to_type(value: object) -> Type | None:
     if isinstance(value, str):
-        return Type.of(NUMBER_TYPES[value.strip()]) if value.strip() in NUMBER_TYPES else None
+        return Type._of(NUMBER_TYPES[value.strip()]) if value.strip() in NUMBER_TYPES else None
     return as_type(value) if isinstance(value, Type) or value in (bool, int, float) else None
 
 

@@ -62,14 +62,14 @@ class Target:
         self.processor_tune = parts[3] if parts[3:] else self.processor_tune
         self.set_features(features)
 
-    def frozen(self) -> contract.Target:
+    def _frozen(self) -> contract.Target:
         """The immutable form that the compiler takes. It is not checked."""
         is_tuned = self.processor_tune is not TargetProcessorTune.TuneGeneric
         features = self._features | {word(self.processor_tune)} if is_tuned else self._features
         return contract.Target(word(self.arch), self.bits, word(self.os), features)
 
     def to_string(self) -> str:
-        return str(self.frozen())
+        return str(self._frozen())
 
     __str__ = to_string
 
@@ -80,7 +80,7 @@ class Target:
         return isinstance(other, Target) and vars(self) == vars(other)
 
     def __hash__(self) -> int:
-        return hash(self.frozen())
+        return hash(self._frozen())
 
     @staticmethod
     def validate_target_string(name: str) -> bool:
@@ -123,7 +123,7 @@ class Target:
         return copy
 
     def has_gpu_feature(self) -> bool:
-        return not _GPU_FEATURES.isdisjoint(self.frozen().all_features)
+        return not _GPU_FEATURES.isdisjoint(self._frozen().all_features)
 
     def supports_device_api(self, device: DeviceAPI) -> bool:
         if device is DeviceAPI.Default_GPU:
@@ -143,7 +143,7 @@ class Target:
     def natural_vector_size(self, type: Type) -> int:
         if self.arch is TargetArch.ArchUnknown or self.os is TargetOS.OSUnknown or not self.bits:
             fail("natural_vector_size cannot be used on a Target with Unknown values.")
-        element, target = as_type(type), self.frozen()
+        element, target = as_type(type), self._frozen()
         if self.arch is TargetArch.WebAssembly and not target.has("wasm_simd128"):
             return 1
         return (target.float_vector_bytes if element.is_float() else target.vector_bytes) // element.bytes()
@@ -157,7 +157,7 @@ class Target:
     def supported(self) -> bool:
         """Whether Forgeline can compile for it."""
         try:
-            check_supported(self.frozen().checked())
+            check_supported(self._frozen().checked())
         except ForgelineError:
             return False
         return (_GPU_FEATURES - {"cuda"}).isdisjoint(self._features)
@@ -190,7 +190,7 @@ def target_feature_for_device_api(device: DeviceAPI) -> TargetFeature:
 
 def host_supports_target_device(target: Target) -> bool:
     """Whether this machine can run the GPU code, if any, that the target asks for."""
-    features = target.frozen().all_features
+    features = target._frozen().all_features
     if not (_GPU_FEATURES - {"cuda"}).isdisjoint(features):
         return False
     return "cuda" not in features or "cuda_emulated" in features or bool(host.gpu_archs())
@@ -204,7 +204,7 @@ def compiler_target(given: object, variable: str) -> contract.Target:
     if chosen is None or chosen.arch is TargetArch.ArchUnknown:
         chosen = Target(os.environ.get(variable, ""))
     try:
-        target = chosen.frozen().without_features("jit").checked()
+        target = chosen._frozen().without_features("jit").checked()
         check_supported(target)
     except ForgelineError as error:
         fail(error.message)

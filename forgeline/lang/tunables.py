@@ -93,7 +93,7 @@ class Scope:
     def _value(self, name: str, fragment: Fragment, item: int | None) -> Any:
         key = name if item is None else f"{name}[{item}]"
         if key in self.suggested:
-            return fragment.clamped(key, self.suggested[key])
+            return fragment._clamped(key, self.suggested[key])
         if name not in self.settings:
             return fragment.default
         value, site = self.settings[name]
@@ -104,7 +104,7 @@ class Scope:
                 return fragment.default  # `refuse_unknown` reports it, once the right length is known.
             value = value[item]
         try:
-            return (fragment.clamped if self.clamp else fragment.checked)(key, value)
+            return (fragment._clamped if self.clamp else fragment._checked)(key, value)
         except ForgelineError as error:
             fail(f"{self.name}: {error.message}", site)
 
@@ -135,12 +135,12 @@ def _described(name: str, item: int | None, value: Any, fragment: Fragment, sear
     elif isinstance(fragment, PermutationFragment):
         choices = list(map(list, itertools.islice(itertools.permutations(fragment.order), _MOST_CHOICES)))
     elif isinstance(fragment, IntegerFragment):
-        every, last = fragment.values(), _MOST_CHOICES - 1
+        every, last = fragment._values(), _MOST_CHOICES - 1
         is_wide = isinstance(every, range) and fragment.high - fragment.low > last
         spread = [fragment.low + (fragment.high - fragment.low) * step // last for step in range(last + 1) if is_wide]
         choices = spread or list(every)
     else:
-        choices = list(fragment.values()) if isinstance(fragment, EnumFragment) else []
+        choices = list(fragment._values()) if isinstance(fragment, EnumFragment) else []
     is_ordered = all(type(choice) in (int, float) for choice in choices)
     if choices and value not in choices:
         choices = [*choices, value]

@@ -26,46 +26,46 @@ PYTHON_TYPES: dict[type, ir_types.Type] = {bool: ir_types.BOOL, int: ir_types.IN
 
 
 class Type:
-    __slots__ = ("ir",)
+    __slots__ = ("_ir_type",)
 
     def __init__(self, code: TypeCode = TypeCode.Handle, bits: int = 0, lanes: int = 0) -> None:
         kind = _KINDS[checked(code, TypeCode, "a type's code")]
         bits, lanes = as_int(bits, "a type's bits"), as_int(lanes, "a type's lanes")
         if not (0 <= bits < 1 << 8 and 0 <= lanes < 1 << 16):
             fail(f"A Type has up to 255 bits and up to 65535 lanes, not {bits} and {lanes}.")
-        self.ir = ir_types.Type(kind, bits, lanes)
+        self._ir_type = ir_types.Type(kind, bits, lanes)
 
     @staticmethod
-    def of(type_: ir_types.Type) -> Type:
+    def _of(type_: ir_types.Type) -> Type:
         self = Type.__new__(Type)
-        self.ir = type_
+        self._ir_type = type_
         return self
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Type) and self.ir is other.ir
+        return isinstance(other, Type) and self._ir_type is other._ir_type
 
     def __hash__(self) -> int:
-        return self.ir.key
+        return self._ir_type.key
 
     def __str__(self) -> str:
-        if self.ir.kind == "handle" and self.ir.lanes <= 1:
-            return f"handle{self.ir.bits}"
-        return self.ir.name
+        if self._ir_type.kind == "handle" and self._ir_type.lanes <= 1:
+            return f"handle{self._ir_type.bits}"
+        return self._ir_type.name
 
     def __repr__(self) -> str:
         return f"<halide.Type {self}>"
 
     def code(self) -> TypeCode:
-        return _CODES[self.ir.kind]
+        return _CODES[self._ir_type.kind]
 
     def bits(self) -> int:
-        return self.ir.bits
+        return self._ir_type.bits
 
     def bytes(self) -> int:
-        return self.ir.bytes
+        return self._ir_type.bytes
 
     def lanes(self) -> int:
-        return self.ir.lanes
+        return self._ir_type.lanes
 
     def with_code(self, code: TypeCode) -> Type:
         return Type(code, self.bits(), self.lanes())
@@ -80,28 +80,28 @@ class Type:
         return self.with_lanes(1)
 
     def is_bool(self) -> bool:
-        return self.ir.is_bool
+        return self._ir_type.is_bool
 
     def is_vector(self) -> bool:
-        return self.ir.lanes != 1
+        return self._ir_type.lanes != 1
 
     def is_scalar(self) -> bool:
-        return self.ir.lanes == 1
+        return self._ir_type.lanes == 1
 
     def is_float(self) -> bool:
-        return self.ir.is_float
+        return self._ir_type.is_float
 
     def is_bfloat(self) -> bool:
-        return self.ir.kind == "bfloat"
+        return self._ir_type.kind == "bfloat"
 
     def is_int(self) -> bool:
-        return self.ir.kind == "int"
+        return self._ir_type.kind == "int"
 
     def is_uint(self) -> bool:
-        return self.ir.kind == "uint"
+        return self._ir_type.kind == "uint"
 
     def is_handle(self) -> bool:
-        return self.ir.kind == "handle"
+        return self._ir_type.kind == "handle"
 
     def same_handle_type(self, other: Type) -> bool:
         """Always true: handles made in Python point at no particular C++ type."""
@@ -114,20 +114,22 @@ class Type:
         if self.lanes() != other.lanes() or self.is_handle() or other.is_handle():
             return False
         if self.is_float() and not other.is_float():
-            return self.bits() > 16 and self.ir.holds(other.ir)  # Halide makes no such promise for 16-bit floats.
-        return self.ir.holds(other.ir)
+            return self.bits() > 16 and self._ir_type.holds(
+                other._ir_type
+            )  # Halide makes no such promise for 16-bit floats.
+        return self._ir_type.holds(other._ir_type)
 
     def is_max(self, value: int) -> bool:
-        return bool(value == self.ir.maximum)
+        return bool(value == self._ir_type.maximum)
 
     def is_min(self, value: int) -> bool:
-        return bool(value == self.ir.minimum)
+        return bool(value == self._ir_type.minimum)
 
     def max(self) -> Expr:
-        return self._constant(self.ir.maximum)
+        return self._constant(self._ir_type.maximum)
 
     def min(self) -> Expr:
-        return self._constant(self.ir.minimum)
+        return self._constant(self._ir_type.minimum)
 
     def _constant(self, value: float) -> Expr:
         from forgeline.lang.expr import wrap  # It imports this module.
@@ -171,13 +173,13 @@ def as_type(value: object) -> Type:
     if isinstance(value, Type):
         return value
     if isinstance(value, type) and value in PYTHON_TYPES:
-        return Type.of(PYTHON_TYPES[value])
+        return Type._of(PYTHON_TYPES[value])
     wrong_type("a type", "a Halide Type such as UInt(8), or bool, int or float", value)
 
 
 def value_type(value: object) -> ir_types.Type:
     """The type of a value that code can compute with."""
-    return usable(as_type(value).ir)
+    return usable(as_type(value)._ir_type)
 
 
 def usable(type_: ir_types.Type) -> ir_types.Type:

@@ -54,7 +54,7 @@ def allocate(argument: Argument, region: Region, contents: Array | None, random:
 
 
 def _type(argument: Argument) -> Type:
-    return Type.of(ir_types.Type.parse(argument.type))
+    return Type._of(ir_types.Type.parse(argument.type))
 
 
 def stored(argument: Argument, array: Array) -> Array:

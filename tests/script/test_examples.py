@@ -75,5 +75,5 @@ def test_strips_give_what_filtering_the_whole_image_does(target):
 
 @pytest.mark.parametrize("target", ["arm-32-linux", "riscv-64-linux", "wasm-32-wasmrt", "x86-64-windows", "arm-64-osx"])
 def test_a_stream_compiles_for_other_platforms(target):
-    definition = example("coding/runs.py")["runs"].descriptor.entry.define(compiler_target(target, ""))
+    definition = example("coding/runs.py")["runs"]._fl_entry.define(compiler_target(target, ""))
     assert b"runs_next" in compile_definition(definition, "runs")["object"]

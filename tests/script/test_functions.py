@@ -181,7 +181,7 @@ def test_a_program_gives_what_python_does(source):
     data = np.array([4, -3, 8, 5, 0, 6], np.int32)
     for k in (-3, 0, 1, 5, 8):
         assert main(data, k) == plain(data, k)
-    definition = main.descriptor.entry.define(HOST)
+    definition = main._fl_entry.define(HOST)
     assert Definition.loads(*definition.dumps()) == definition
     verify(run_passes(definition.lower("main")))
 
@@ -269,7 +269,7 @@ def test_arrays_may_overlap_only_without_noalias():
 
 def test_a_definition_is_the_same_after_comments_are_added():
     texts = [
-        load(source).scale.descriptor.entry.define(HOST, {"a.type": "uint8"}).dumps()[0]
+        load(source).scale._fl_entry.define(HOST, {"a.type": "uint8"}).dumps()[0]
         for source in (SCALE, SCALE.replace("        for i", "        # Each row.\n\n        for i"))
     ]
     assert texts[0] == texts[1]

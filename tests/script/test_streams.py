@@ -127,7 +127,7 @@ def expected_lines(sums):
 
 
 def test_a_stream_can_be_abandoned_at_every_point_under_the_address_sanitizer(sums, tmp_path):
-    files = compile_definition(sums.descriptor.entry.define(HOST), "sums", emit=["object", "c_header"])
+    files = compile_definition(sums._fl_entry.define(HOST), "sums", emit=["object", "c_header"])
     project = Project(tmp_path).write({"sums.o": files["object"], "sums.h": files["c_header"], "main.c": ABANDON})
     sources = ["main.c", "sums.o", runtime_dir() / CORE]
     compile_in(

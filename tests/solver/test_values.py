@@ -27,19 +27,19 @@ def array(matrix):
 
 def symbolic(kind, name="x"):
     kind = value_type(kind)
-    return kind.from_storage([el.Scalar.symbol(f"{name}{k}") for k in range(kind.size)])
+    return kind.from_storage([el.Scalar._symbol(f"{name}{k}") for k in range(kind.size)])
 
 
 def at(value, given):
     """A symbolic value, with numbers in the place of its inputs."""
     pairs = (zip(type_of_value(key).to_storage(key), numbers(own), strict=True) for key, own in given)
-    exprs = [each.expr for each in type_of_value(value).to_storage(value)]
-    found = algebra.substituted(exprs, {key.expr: algebra.number(own) for each in pairs for key, own in each})
+    exprs = [each._expr for each in type_of_value(value).to_storage(value)]
+    found = algebra.substituted(exprs, {key._expr: algebra.number(own) for each in pairs for key, own in each})
     return type_of_value(value).from_storage(list(map(el.Scalar, found)))
 
 
 def operations(value):
-    return sum(bool(node.args) for node in postorder([each.expr for each in value.to_storage()]))
+    return sum(bool(node.args) for node in postorder([each._expr for each in value.to_storage()]))
 
 
 def exponential(generator):

@@ -1,6 +1,10 @@
 """What programs and stored files rely on stays as it was released."""
 
+import importlib
+import pkgutil
 from pathlib import Path
+
+import pytest
 
 from forgeline.contract.catalog import Catalog
 from forgeline.contract.params import read_param_file
@@ -15,6 +19,13 @@ def test_the_public_surface_is_the_pinned_one():
     pinned, present = set(listing.PINNED.read_text(encoding="utf-8").splitlines()), set(listing.lines())
     assert not sorted(pinned - present), "these are gone or changed, which only a new optional argument may do"
     assert not sorted(present - pinned), "make these private, or pin them: python -m tests.surface.listing"
+
+
+@pytest.mark.parametrize("name", ["forgeline", "forgeline.lang.tile", "forgeline.lang.element"])
+def test_a_language_offers_only_its_public_names_and_no_submodule_hides_one(name):
+    module = importlib.import_module(name)
+    assert {each for each in dir(module) if not each.startswith("_")} == set(module.__all__)
+    assert not {each.name for each in pkgutil.iter_modules(module.__path__)} & set(module.__all__)
 
 
 def test_a_stored_toolchain_file_opens_whole():

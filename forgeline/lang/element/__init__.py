@@ -16,3 +16,7 @@ __all__ = ["kernel", "pack", "shared_indices", "unpack"]
 __all__ += _accessors.__all__
 __all__ += _solving.__all__
 __all__ += _values.__all__
+
+
+def __dir__() -> list[str]:
+    return __all__

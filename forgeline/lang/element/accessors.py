@@ -45,19 +45,19 @@ def precision(given: Any) -> Type | None:
 class Accessor:
     """The class itself stands for an instance with no options."""
 
-    place: ClassVar[Place]
-    action: ClassVar[Action]
-    is_pair: ClassVar[bool] = False
-    has_default: ClassVar[bool] = False
-    is_for_factors: ClassVar[bool] = False
+    _place: ClassVar[Place]
+    _action: ClassVar[Action]
+    _is_pair: ClassVar[bool] = False
+    _has_default: ClassVar[bool] = False
+    _is_for_factors: ClassVar[bool] = False
 
     def __init__(self, *unnamed: object, **options: Any) -> None:
         if unnamed:
-            fail(f"{type(self).__name__} takes its options by name: {', '.join(self.option_names())}")
+            fail(f"{type(self).__name__} takes its options by name: {', '.join(self._option_names())}")
         self._options = options
         for key in options:
-            if key not in self.option_names():
-                hint = suggestion(key, self.option_names()) or f"; it takes {', '.join(self.option_names())}"
+            if key not in self._option_names():
+                hint = suggestion(key, self._option_names()) or f"; it takes {', '.join(self._option_names())}"
                 fail(f"{type(self).__name__} has no option '{key}'{hint}")
         self.stride, self.offset = self._integer("stride", 1), self._integer("offset", 0)
         self.reuse_indices_from, self.after = self._name("reuse_indices_from"), self._name("after")
@@ -67,17 +67,17 @@ class Accessor:
             fail(f"the dtype of {type(self).__name__} must be float32 or float64, not {options['dtype']!r}")
         if self.offset < 0:
             fail(f"{self} would start before its array; the offset must be 0 or more")
-        if self.stride == 0 and self.action is not Action.READ:
+        if self.stride == 0 and self._action is not Action.READ:
             fail(f"{self} would write every element to one place; use WriteSum or AddSum, or another stride")
 
     @classmethod
-    def option_names(cls) -> list[str]:
+    def _option_names(cls) -> list[str]:
         takes = {
-            "stride": cls.place is Place.SEQUENTIAL and not cls.is_pair,
-            "offset": cls.place is Place.SEQUENTIAL and not cls.is_pair,
-            "default": cls.has_default,
-            "reuse_indices_from": cls.place in (Place.INDEXED, Place.SHARED),
-            "after": cls.action is not Action.READ,
+            "stride": cls._place is Place.SEQUENTIAL and not cls._is_pair,
+            "offset": cls._place is Place.SEQUENTIAL and not cls._is_pair,
+            "default": cls._has_default,
+            "reuse_indices_from": cls._place in (Place.INDEXED, Place.SHARED),
+            "after": cls._action is not Action.READ,
             "dtype": True,
         }
         return [name for name, is_taken in takes.items() if is_taken]
@@ -102,118 +102,118 @@ class Accessor:
 class ReadSequential(Accessor):
     """`x[i * stride + offset]`, with options that are fixed when the kernel is built."""
 
-    place, action = Place.SEQUENTIAL, Action.READ
+    _place, _action = Place.SEQUENTIAL, Action.READ
 
 
 class WriteSequential(Accessor):
     """`out[i * stride + offset] = v`."""
 
-    place, action = Place.SEQUENTIAL, Action.WRITE
+    _place, _action = Place.SEQUENTIAL, Action.WRITE
 
 
 class AddSequential(Accessor):
     """`out[i * stride + offset] += v`."""
 
-    place, action = Place.SEQUENTIAL, Action.ADD
+    _place, _action = Place.SEQUENTIAL, Action.ADD
 
 
 class ReadStrided(Accessor):
     """`x[i * stride + offset]`. The offset and the stride follow the array in the call."""
 
-    place, action = Place.STRIDED, Action.READ
+    _place, _action = Place.STRIDED, Action.READ
 
 
 class WriteStrided(Accessor):
     """`out[i * stride + offset] = v`. The offset and the stride follow the array in the call."""
 
-    place, action = Place.STRIDED, Action.WRITE
+    _place, _action = Place.STRIDED, Action.WRITE
 
 
 class ReadStridedWithDefault(Accessor):
     """As ReadStrided, but outside the array it gives `default`, or else zeros."""
 
-    place, action, has_default = Place.STRIDED, Action.READ, True
+    _place, _action, _has_default = Place.STRIDED, Action.READ, True
 
 
 class ReadIndexed(Accessor):
     """`x[indices[i]]`. The uint32 indices follow the array in the call."""
 
-    place, action = Place.INDEXED, Action.READ
+    _place, _action = Place.INDEXED, Action.READ
 
 
 class WriteIndexed(Accessor):
     """`out[indices[i]] = v`, for indices that are distinct."""
 
-    place, action = Place.INDEXED, Action.WRITE
+    _place, _action = Place.INDEXED, Action.WRITE
 
 
 class AddIndexed(Accessor):
     """`out[indices[i]] += v`, for indices that are distinct."""
 
-    place, action = Place.INDEXED, Action.ADD
+    _place, _action = Place.INDEXED, Action.ADD
 
 
 class ReadShared(Accessor):
     """`x[indices[i]]`, with each distinct element loaded once a block. The call takes `shared_indices(indices)`."""
 
-    place, action = Place.SHARED, Action.READ
+    _place, _action = Place.SHARED, Action.READ
 
 
 class AddSharedSum(Accessor):
     """`np.add.at(out, indices, v)`. The call takes `shared_indices(indices)`."""
 
-    place, action = Place.SHARED, Action.ADD
+    _place, _action = Place.SHARED, Action.ADD
 
 
 class ReadUnique(Accessor):
     """`x[0]`, for every element."""
 
-    place, action = Place.UNIQUE, Action.READ
+    _place, _action = Place.UNIQUE, Action.READ
 
 
 class WriteBlockSum(Accessor):
     """`out[b]` is set to the sum over block b."""
 
-    place, action = Place.BLOCK, Action.WRITE
+    _place, _action = Place.BLOCK, Action.WRITE
 
 
 class AddBlockSum(Accessor):
     """`out[b]` grows by the sum over block b."""
 
-    place, action = Place.BLOCK, Action.ADD
+    _place, _action = Place.BLOCK, Action.ADD
 
 
 class WriteSum(Accessor):
     """`out`, an array of D plain scalars, is set to the sum over all elements."""
 
-    place, action = Place.TOTAL, Action.WRITE
+    _place, _action = Place.TOTAL, Action.WRITE
 
 
 class AddSum(Accessor):
     """`out`, an array of D plain scalars, grows by the sum over all elements."""
 
-    place, action = Place.TOTAL, Action.ADD
+    _place, _action = Place.TOTAL, Action.ADD
 
 
 class ReadPair(Accessor):
     """`(x[i], x[i + 1])`."""
 
-    place, action, is_pair = Place.SEQUENTIAL, Action.READ, True
+    _place, _action, _is_pair = Place.SEQUENTIAL, Action.READ, True
 
 
 class ReadPairStridedWithDefault(Accessor):
     """What ReadStridedWithDefault gives for element i, and for element i + 1."""
 
-    place, action, is_pair, has_default = Place.STRIDED, Action.READ, True, True
+    _place, _action, _is_pair, _has_default = Place.STRIDED, Action.READ, True, True
 
 
 class AddPair(Accessor):
     """`out[:n] += first; out[1 : n + 1] += second`."""
 
-    place, action, is_pair = Place.SEQUENTIAL, Action.ADD, True
+    _place, _action, _is_pair = Place.SEQUENTIAL, Action.ADD, True
 
 
 class WritePair(Accessor):
     """Zeroes all of `out`, and then adds as AddPair does."""
 
-    place, action, is_pair = Place.SEQUENTIAL, Action.WRITE, True
+    _place, _action, _is_pair = Place.SEQUENTIAL, Action.WRITE, True

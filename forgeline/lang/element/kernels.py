@@ -29,7 +29,7 @@ from forgeline.lang.script.source import Source, decorator
 from forgeline.lang.sites import fail, user_site
 from forgeline.lang.types import Type
 
-OWN_PARAMS: Mapping[str, object] = {"dtype": Type.of(FLOAT32), "block_size": LARGEST_BLOCK, "deterministic": False}
+OWN_PARAMS: Mapping[str, object] = {"dtype": Type._of(FLOAT32), "block_size": LARGEST_BLOCK, "deterministic": False}
 _USUAL_COUNT = 1 << 20
 
 
@@ -37,9 +37,9 @@ def checked_param(key: str, kind: type, value: object) -> Any:
     if key == "dtype":
         if (type_ := precision(value)) is None:
             fail(f"param 'dtype' must be float32 or float64, but was given {value!r}")
-        return Type.of(type_)
+        return Type._of(type_)
     result = checked_value(key, kind, value)
-    return _block_sizes(LARGEST_BLOCK).checked(key, result) if key == "block_size" else result
+    return _block_sizes(LARGEST_BLOCK)._checked(key, result) if key == "block_size" else result
 
 
 def checked_settings(
@@ -81,7 +81,7 @@ class Blueprint:
         return tuple(DeclaredParam(name, type(default).__name__, default) for name, default in defaults.items())
 
     def arguments(self) -> tuple[DeclaredArgument, ...]:
-        type_ = {**OWN_PARAMS, **self.defaults}["dtype"].ir
+        type_ = {**OWN_PARAMS, **self.defaults}["dtype"]._ir_type
         values = [[var("", type_)] * each.kind.size for each in self.ports]
         accesses = [access_of(each, self.ports, own, type_) for each, own in zip(self.ports, values, strict=True)]
         return tuple(
@@ -91,7 +91,7 @@ class Blueprint:
 
     def define(self, name: str, target: Target, settings: Mapping[str, Setting]) -> Definition:
         params = {**OWN_PARAMS, **self.defaults, **checked_settings(name, self.defaults, settings, self.site)}
-        is_interface = any(each.accessor.place.is_by_block for each in self.ports)
+        is_interface = any(each.accessor._place.is_by_block for each in self.ports)
         sizes = _block_sizes(self.defaults.get("block_size", LARGEST_BLOCK))
         params["block_size"] = tunables.knob("block_size", sizes, search=[] if is_interface else None)
         body = self._traced(params)
@@ -103,8 +103,8 @@ class Blueprint:
         return Definition(body, target, params)
 
     def _traced(self, params: Mapping[str, Any]) -> ElementBody:
-        type_: IrType = params["dtype"].ir
-        symbols = [[Scalar.symbol(f"{each.name}.{k}") for k in range(each.kind.size)] for each in self.inputs]
+        type_: IrType = params["dtype"]._ir_type
+        symbols = [[Scalar._symbol(f"{each.name}.{k}") for k in range(each.kind.size)] for each in self.inputs]
         results = self.function(
             *(each.kind.from_storage(own) for each, own in zip(self.inputs, symbols, strict=True)),
             **{key: value for key, value in params.items() if key not in OWN_PARAMS},
@@ -112,8 +112,8 @@ class Blueprint:
         for each, result in zip(self.outputs, results, strict=True):
             with at_port(each.name, each.site):
                 symbols.append(each.kind.to_storage(result))
-        values = concretise([scalar.expr for own in symbols for scalar in own], type_)
-        known = {scalar.expr.data for own in symbols[: len(self.inputs)] for scalar in own}
+        values = concretise([scalar._expr for own in symbols for scalar in own], type_)
+        known = {scalar._expr.data for own in symbols[: len(self.inputs)] for scalar in own}
         if strangers := [name for value in values for name in value.free - known]:
             fail(f"the result depends on the symbol '{min(strangers)}', which is not one of the inputs", self.site)
         rest = iter(values)
@@ -165,7 +165,7 @@ def users_params(source: Source) -> dict[str, object]:
 def _blueprint(source: Source, defaults: Mapping[str, object]) -> Blueprint:
     inputs, outputs = declared_inputs(source), declared_outputs(source)
     for each in inputs:
-        if each.accessor.is_for_factors:
+        if each.accessor._is_for_factors:
             fail(
                 f"{each.name}: {each.accessor} is for an @el.factor; an input of a kernel needs a Read accessor",
                 each.site,

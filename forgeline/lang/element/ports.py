@@ -41,7 +41,7 @@ def at_port(name: str, site: Site | None) -> Iterator[None]:
 
 
 def _is_accessor(given: object) -> bool:
-    return hasattr(given, "place") and issubclass(given if isinstance(given, type) else type(given), Accessor)
+    return hasattr(given, "_place") and issubclass(given if isinstance(given, type) else type(given), Accessor)
 
 
 def port(name: str, annotation: object, site: Site | None, example: str = "ReadSequential") -> Port:
@@ -88,12 +88,12 @@ def check_ports(inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
     for position, each in enumerate(ports):
         accessor = each.accessor
         with at_port(each.name, each.site):
-            if (accessor.action is Action.READ) != (position < len(inputs)):
+            if (accessor._action is Action.READ) != (position < len(inputs)):
                 wanted = "an input needs a Read" if position < len(inputs) else "an output needs a Write or Add"
                 fail(f"{wanted} accessor, not {accessor}")
-            if accessor.is_pair and not each.kind.element:
+            if accessor._is_pair and not each.kind.element:
                 fail(f"{accessor} needs a pair, such as Pair[{each.kind.name}], not {each.kind.name}")
-            if each.kind.element and not accessor.is_pair:
+            if each.kind.element and not accessor._is_pair:
                 fail(f"{each.kind.name} needs a pair accessor, such as ReadPair or AddPair, not {accessor}")
             if accessor.after is not None and accessor.after not in (names := [other.name for other in inputs]):
                 hint = suggestion(accessor.after, names) or f"; the inputs are: {', '.join(names) or 'none'}"
@@ -106,8 +106,8 @@ def check_ports(inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
 def _check_names(inputs: Sequence[Port], ports: Sequence[Port]) -> None:
     added = {COUNT.data: "the number of elements"} | {each.name: "an output" for each in ports[len(inputs) :]}
     for each in ports:
-        further = ["offset", "stride"] if each.accessor.place is Place.STRIDED else []
-        further += ["indices"] if each.accessor.place in _INDEXED else []
+        further = ["offset", "stride"] if each.accessor._place is Place.STRIDED else []
+        further += ["indices"] if each.accessor._place in _INDEXED else []
         added |= {f"{each.name}_{what}": f"the {what} of {each.name}" for what in further}
     for each in inputs:
         if each.name in added:
@@ -123,8 +123,8 @@ def _owner_of_indices(first: Port, ports: Sequence[Port]) -> Port:
         if name in [each.name for each in chain]:
             fail(f"reuse_indices_from='{name}' leads back to itself; one accessor must take the indices")
         chain.append(by_name[name])
-        if (theirs := chain[-1].accessor).place is not first.accessor.place:
-            wanted, found = _INDEXED[first.accessor.place], _INDEXED.get(theirs.place, "none")
+        if (theirs := chain[-1].accessor)._place is not first.accessor._place:
+            wanted, found = _INDEXED[first.accessor._place], _INDEXED.get(theirs._place, "none")
             fail(f"{first.accessor} needs {wanted}, but {name} is {theirs} and has {found}")
     return chain[-1]
 
@@ -132,7 +132,7 @@ def _owner_of_indices(first: Port, ports: Sequence[Port]) -> Port:
 def _default(port_: Port) -> list[Expr]:
     """A number stands for every scalar."""
     accessor, element = port_.accessor, port_.element
-    if not accessor.has_default:
+    if not accessor._has_default:
         return []
     given = 0.0 if accessor.default is None else accessor.default
     given = given.tolist() if hasattr(given, "dtype") and hasattr(given, "tolist") else given
@@ -141,8 +141,8 @@ def _default(port_: Port) -> list[Expr]:
     if isinstance(given, list | tuple) and all(isinstance(each, int | float | Scalar) for each in given):
         if len(given) != element.size:
             fail(f"the default has {len(given)} scalars, but a {element.name} has {element.size}")
-        return [Scalar(each).expr for each in given]
-    return [scalar.expr for scalar in element.to_storage(given)]
+        return [Scalar(each)._expr for each in given]
+    return [scalar._expr for scalar in element.to_storage(given)]
 
 
 def access_of(port_: Port, ports: Sequence[Port], values: Sequence[Expr], type_: Type) -> Access:
@@ -150,14 +150,14 @@ def access_of(port_: Port, ports: Sequence[Port], values: Sequence[Expr], type_:
     accessor = port_.accessor
     return Access(
         port_.name,
-        accessor.place,
-        accessor.action,
+        accessor._place,
+        accessor._action,
         accessor.dtype or type_,
         port_.element.size,
         tuple(values),
         accessor.stride,
         accessor.offset,
         tuple(concretise(_default(port_), type_)),
-        indices_argument(_owner_of_indices(port_, ports).name) if accessor.place in _INDEXED else "",
+        indices_argument(_owner_of_indices(port_, ports).name) if accessor._place in _INDEXED else "",
         accessor.after or "",
     )

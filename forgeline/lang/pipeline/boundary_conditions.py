@@ -74,7 +74,7 @@ class _Box:
     def func(self, values: Sequence[ir.Expr]) -> Func:
         func = FuncState(self.name)
         define(func, self.vars, values)
-        return Func.of(func)
+        return Func._of(func)
 
 
 def _nearest(side: _Side) -> ir.Expr:

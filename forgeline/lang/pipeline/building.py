@@ -79,8 +79,8 @@ class Build:
             site = self._unread["target"].site or self.site
             fail("The GeneratorParam named target cannot be set: the target comes from the platform or context.", site)
         for name, param in declared(type(self.generator), GeneratorParam).items():
-            self._check_name(name, param.site)
-            value = self._read(name, lambda key, value, kind=param.kind: checked_value(key, kind, value))
+            self._check_name(name, param._site)
+            value = self._read(name, lambda key, value, kind=param._kind: checked_value(key, kind, value))
             self._publish(self.params, name, param.default if value is None else value)
         for key in [key for key in self._unread if key.partition(".")[0] == _AUTOSCHEDULER]:
             value, site = self._unread.pop(key)
@@ -102,21 +102,21 @@ class Build:
             fail(f"Can only call add_{direction}() from the configure() method.")
         if isinstance(name, str) and hasattr(self.generator, name):
             fail(f"Cannot call add_{direction}('{name}') because the class already has a member of that name.")
-        if not isinstance(port, Port) or (port.role == "output") != (direction == "output"):
+        if not isinstance(port, Port) or (port._role == "output") != (direction == "output"):
             fail(f"Cannot call add_{direction}() with an object of type '{type(port).__name__}'.")
         self._add_port(name, port)
 
     def _add_port(self, name: str, port: Port) -> None:
-        self._check_name(name, port.site)
-        types = self._resolved(name, "type", port, port.declared_types or None, checked_types)
-        rank = self._resolved(name, "dim", port, port.declared_dimensions, lambda k, v: checked_value(k, int, v))
-        if rank < 0 or (port.role != "output" and len(types) > 1):
-            fail(f"{name} must have one type, unless it is an output, and a number of dimensions from 0.", port.site)
-        with placed_at(port.site):
-            if port.role == "output":
+        self._check_name(name, port._site)
+        types = self._resolved(name, "type", port, port._declared_types or None, checked_types)
+        rank = self._resolved(name, "dim", port, port._declared_dimensions, lambda k, v: checked_value(k, int, v))
+        if rank < 0 or (port._role != "output" and len(types) > 1):
+            fail(f"{name} must have one type, unless it is an output, and a number of dimensions from 0.", port._site)
+        with placed_at(port._site):
+            if port._role == "output":
                 self._publish(self.outputs, name, Func(types, rank, name))
             else:
-                made = Param(types[0], name) if port.role == "scalar" else ImageParam(types[0], rank, name)
+                made = Param(types[0], name) if port._role == "scalar" else ImageParam(types[0], rank, name)
                 self._publish(self.inputs, name, made)
 
     def _resolved(self, name: str, field: str, port: Port, fixed: object, read: Any) -> Any:
@@ -125,8 +125,8 @@ class Build:
             if key in self._unread:
                 fail(
                     f"Cannot set the GeneratorParam {key} for {self.name} because the value is explicitly specified "
-                    f"in the Python source, at {port.site}.",
-                    self._unread[key].site or port.site,
+                    f"in the Python source, at {port._site}.",
+                    self._unread[key].site or port._site,
                 )
             return fixed
         value = self._read(key, read)
@@ -135,7 +135,7 @@ class Build:
             fail(
                 f"No {'type' if field == 'type' else 'dimensionality'} has been specified for {name}. Give one in "
                 f"the source, or set the GeneratorParam '{key}'.",
-                port.site,
+                port._site,
             )
         self.params[key] = ",".join(map(str, value)) if isinstance(value, list) else value
         return value
@@ -151,12 +151,12 @@ class Build:
         if self._is_configured:
             return
         for name, port in declared(type(self.generator), Port).items():
-            if port.role != "output" and self.outputs and not self.generator.allow_out_of_order_inputs_and_outputs():
+            if port._role != "output" and self.outputs and not self.generator.allow_out_of_order_inputs_and_outputs():
                 warn(
                     f"Generators will always produce code that orders all Inputs before all Outputs, but {self.name} "
                     f"declares the input {name} after an output. Move it, or override "
                     "allow_out_of_order_inputs_and_outputs() to return True.",
-                    site=port.site,
+                    site=port._site,
                 )
             self._add_port(name, port)
         self._is_configuring = True

@@ -128,7 +128,7 @@ class Compilable:
         running.infer_input_bounds(self._pipeline(), dst, self._jit_target(target))
 
     def infer_arguments(self) -> list[Argument]:
-        return [Argument(Parameter.of(state)) for state in running.free_inputs(Graph(self._pipeline()))]
+        return [Argument(Parameter._of(state)) for state in running.free_inputs(Graph(self._pipeline()))]
 
     def print_loop_nest(self) -> None:
         target = permissive_target()

@@ -33,7 +33,7 @@ class GeneratorParam(Generic[Value]):
         kind = param_kind(value)
         if kind is None:
             fail(f"A GeneratorParam has unsupported type {type(value).__name__}; use a str, int, float, bool or Type.")
-        self.default, self.kind, self.site = value, kind, user_site()
+        self.default, self._kind, self._site = value, kind, user_site()
 
     def __get__(self, instance: object, owner: type | None = None) -> Value:
         """A generator's own attribute hides this, once its params are set."""
@@ -44,14 +44,14 @@ class GeneratorParam(Generic[Value]):
 class Port:
     """An input or output. None for a type or for the dimensions leaves it to the param `<name>.type` or `.dim`."""
 
-    role: Role
+    _role: Role
 
     def __init__(self, types: object, dimensions: int | None) -> None:
         listed = types if isinstance(types, list | tuple) else [] if types in (None, type(None)) else [types]
-        self.declared_types = tuple(map(as_type, listed))
-        self.declared_dimensions = None if dimensions in (None, -1) else as_int(dimensions, "a number of dimensions")
-        self.site = user_site()
-        if self.role != "output" and len(listed) > 1:
+        self._declared_types = tuple(map(as_type, listed))
+        self._declared_dimensions = None if dimensions in (None, -1) else as_int(dimensions, "a number of dimensions")
+        self._site = user_site()
+        if self._role != "output" and len(listed) > 1:
             fail("An input has one type; only an output can be a tuple.")
 
     def __getattr__(self, name: str) -> Any:
@@ -60,25 +60,25 @@ class Port:
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
     def __repr__(self) -> str:
-        return f"<halide.{type(self).__name__} {list(map(str, self.declared_types))} {self.declared_dimensions}>"
+        return f"<halide.{type(self).__name__} {list(map(str, self._declared_types))} {self._declared_dimensions}>"
 
 
 class InputBuffer(Port, ImageParam):
-    role = "input"
+    _role = "input"
 
     def __init__(self, type: object, dims: int | None = _ABSENT, *, dimensions: int | None = _ABSENT) -> None:
         super().__init__(type, _either(self, dims=dims, dimensions=dimensions))
 
 
 class InputScalar(Port, Param):
-    role = "scalar"
+    _role = "scalar"
 
     def __init__(self, type: object) -> None:
         super().__init__(type, 0)
 
 
 class OutputBuffer(Port, Func):
-    role = "output"
+    _role = "output"
 
     def __init__(
         self,

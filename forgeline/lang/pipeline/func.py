@@ -96,7 +96,7 @@ class Func(Scheduled, Stored, Compilable):
             defining.define(self._state, [PLACEHOLDER], [to_ir(first, "the argument of Func()")])
 
     @staticmethod
-    def of(state: FuncState) -> Func:
+    def _of(state: FuncState) -> Func:
         self = Func.__new__(Func)
         self._state = state
         return self
@@ -148,7 +148,7 @@ class Func(Scheduled, Stored, Compilable):
     def types(self) -> list[Type]:
         if not self._state.types:
             fail(f'Can\'t ask for the types of Func "{self.name()}" because it is undefined.')
-        return list(map(Type.of, self._state.types))
+        return list(map(Type._of, self._state.types))
 
     def outputs(self) -> int:
         return len(self.types())
@@ -163,7 +163,7 @@ class Func(Scheduled, Stored, Compilable):
         return only
 
     def args(self) -> list[Var]:
-        return list(map(Var.of, self._state.vars))
+        return list(map(Var._of, self._state.vars))
 
     def values(self) -> tuple[Expr, ...]:
         return tuple(map(wrap, self._stage(0, "get the values of").values))
@@ -178,7 +178,7 @@ class Func(Scheduled, Stored, Compilable):
         return len(self._state.stages[1:])
 
     def update(self, idx: int = 0) -> Stage:
-        return Stage.of(LoopEditor(self._state, idx + 1, self._update(idx).schedule))
+        return Stage._of(LoopEditor(self._state, idx + 1, self._update(idx).schedule))
 
     def update_args(self, idx: int = 0) -> list[Expr]:
         return list(map(wrap, self._update(idx).args))
@@ -190,12 +190,12 @@ class Func(Scheduled, Stored, Compilable):
         return Expr(self._only(self.update_values(idx), "update_value"))
 
     def rvars(self, idx: int = 0) -> list[RVar]:
-        return list(map(RVar.of, self._update(idx).reductions))
+        return list(map(RVar._of, self._update(idx).reductions))
 
     def output_buffers(self) -> list[OutputImageParam]:
         """Where to constrain the buffers that it is written to, when it is an output."""
         self.dimensions(), self.types()
-        return list(map(OutputImageParam.of, self._state.output_parameters()))
+        return list(map(OutputImageParam._of, self._state.output_parameters()))
 
     def output_buffer(self) -> OutputImageParam:
         only: OutputImageParam = self._only(self.output_buffers(), "output_buffer")
@@ -204,12 +204,12 @@ class Func(Scheduled, Stored, Compilable):
     def in_(self, f: object = None, *, fs: object = None) -> Func:
         """A copy of the values, with its own schedule, that these consumers (or all) will call instead."""
         if f is None and fs is None:
-            return Func.of(wrappers.global_wrapper(self._state))
-        return Func.of(wrappers.wrapper_in(self._state, func_states(fs if f is None else f)))
+            return Func._of(wrappers.global_wrapper(self._state))
+        return Func._of(wrappers.wrapper_in(self._state, func_states(fs if f is None else f)))
 
     def clone_in(self, f: object = None, *, fs: object = None) -> Func:
         """A copy of the definitions, with its own schedule, that these consumers will call instead."""
-        return Func.of(wrappers.wrapper_in(self._state, func_states(fs if f is None else f), is_clone=True))
+        return Func._of(wrappers.wrapper_in(self._state, func_states(fs if f is None else f), is_clone=True))
 
     def define_extern(
         self,

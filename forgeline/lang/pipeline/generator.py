@@ -117,7 +117,7 @@ class _Blueprint:
 
     def params(self) -> tuple[DeclaredParam, ...]:
         params = [
-            DeclaredParam(name, param.kind.__name__, param.default)
+            DeclaredParam(name, param._kind.__name__, param.default)
             for name, param in declared(self.cls, GeneratorParam).items()
         ]
         for argument in self.arguments():
@@ -126,9 +126,9 @@ class _Blueprint:
         return tuple(params)
 
     def arguments(self) -> tuple[DeclaredArgument, ...]:
-        ports = sorted(declared(self.cls, Port).items(), key=lambda item: item[1].role == "output")
+        ports = sorted(declared(self.cls, Port).items(), key=lambda item: item[1]._role == "output")
         return tuple(
-            DeclaredArgument(name, port.role, tuple(map(str, port.declared_types)), port.declared_dimensions)
+            DeclaredArgument(name, port._role, tuple(map(str, port._declared_types)), port._declared_dimensions)
             for name, port in ports
         )
 

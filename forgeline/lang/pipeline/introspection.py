@@ -56,10 +56,10 @@ class Argument:
         self.argument_estimates = ArgumentEstimates()
         if parameter is not None:
             self._state = state = parameter_state(parameter)
-            self.name, self.dimensions, self.type = state.label, state.dimensions or 0, Type.of(state.type)
+            self.name, self.dimensions, self.type = state.label, state.dimensions or 0, Type._of(state.type)
             if state.is_buffer:
                 self.kind = ArgumentKind.OutputBuffer if state.output_of else ArgumentKind.InputBuffer
-            self.argument_estimates = Parameter.of(state).get_argument_estimates()
+            self.argument_estimates = Parameter._of(state).get_argument_estimates()
 
 
 class Parameter(Handle):
@@ -79,12 +79,12 @@ class Parameter(Handle):
     def _scalar(self) -> Param:
         if self._state.is_buffer:
             fail(f"Parameter {self.name()} is a Buffer, not a scalar.")
-        return Param.of(self._state)
+        return Param._of(self._state)
 
     def _image(self) -> OutputImageParam:
         if not self._state.is_buffer:
             fail(f"Parameter {self.name()} is not a Buffer.")
-        return OutputImageParam.of(self._state)
+        return OutputImageParam._of(self._state)
 
     def _dim(self, dim: int) -> Dimension:
         return self._image().dim(dim)

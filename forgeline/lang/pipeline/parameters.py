@@ -55,7 +55,7 @@ def scalar_expr(state: ParameterState, value: object) -> ir.Expr | None:
 
 def bind_buffer(state: ParameterState, value: object) -> None:
     buffer = as_buffer(value)
-    if buffer.defined() and (buffer.type().ir, buffer.dimensions()) != (state.type, state.dimensions):
+    if buffer.defined() and (buffer.type()._ir_type, buffer.dimensions()) != (state.type, state.dimensions):
         fail(
             f"Can't bind ImageParam {state.label} of type {state.type} and {state.dimensions} dimensions to a Buffer "
             f"of type {buffer.type()} and {buffer.dimensions()} dimensions."
@@ -76,7 +76,7 @@ class Handle:
     _state: ParameterState
 
     @classmethod
-    def of(cls, state: ParameterState) -> Self:
+    def _of(cls, state: ParameterState) -> Self:
         self = cls.__new__(cls)
         self._state = state
         return self
@@ -93,12 +93,12 @@ class Handle:
         return self._state.label
 
     def type(self) -> Type:
-        return Type.of(self._state.type)
+        return Type._of(self._state.type)
 
     def parameter(self) -> Parameter:
         from forgeline.lang.pipeline.introspection import Parameter  # It imports this module.
 
-        return Parameter.of(self._state)
+        return Parameter._of(self._state)
 
 
 class Param(Handle, ExprLike):
@@ -274,8 +274,8 @@ class ImageParam(OutputImageParam):
         from forgeline.lang.pipeline.func import Func, func_states  # It imports this module.
 
         if consumers is None:
-            return Func.of(wrappers.global_wrapper(self._state))
-        return Func.of(wrappers.wrapper_in(self._state, func_states(consumers)))
+            return Func._of(wrappers.global_wrapper(self._state))
+        return Func._of(wrappers.wrapper_in(self._state, func_states(consumers)))
 
     def trace_loads(self) -> Self:
         self._state.traced |= {"loads"}

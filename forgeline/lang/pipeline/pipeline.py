@@ -50,7 +50,7 @@ class Pipeline(Compilable):
         self._state = PipelineState(states) if states else None
 
     @staticmethod
-    def of(state: PipelineState) -> Pipeline:
+    def _of(state: PipelineState) -> Pipeline:
         self = Pipeline()
         self._state = state
         return self
@@ -64,21 +64,21 @@ class Pipeline(Compilable):
         return self._state is not None
 
     def outputs(self) -> list[Func]:
-        return list(map(Func.of, self._state.outputs if self._state else ()))
+        return list(map(Func._of, self._state.outputs if self._state else ()))
 
     def get_func(self, index: int) -> Func:
         """Funcs are numbered so that each comes after all that it calls."""
         funcs = Graph(self._pipeline()).funcs
         if not 0 <= index < len(funcs):
             fail(f"Index value passed is {index}; however, there are only {len(funcs)} functions in the pipeline.")
-        return Func.of(funcs[index])
+        return Func._of(funcs[index])
 
     def get_input(self, index: int) -> ImageParam:
         """Input buffers are numbered in order of first use."""
         buffers = Graph(self._pipeline()).buffers
         if not 0 <= index < len(buffers):
             fail(f"Index value passed is {index}; however, the pipeline has only {len(buffers)} input buffers.")
-        return ImageParam.of(buffers[index])
+        return ImageParam._of(buffers[index])
 
     def add_requirement(self, condition: object, *message: object) -> None:
         """Fail with the message, before anything is written, unless a condition on the parameters holds."""

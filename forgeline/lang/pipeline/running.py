@@ -89,7 +89,7 @@ def _value(parameter: ParameterState) -> object:
 def _query(parameter: ParameterState, sizes: Sequence[int]) -> Any:
     from forgeline.lang.buffer import Buffer
 
-    return Buffer.make_bounds_query(Type.of(parameter.type), list(sizes))
+    return Buffer.make_bounds_query(Type._of(parameter.type), list(sizes))
 
 
 def _written(pipeline: PipelineState) -> list[ParameterState]:

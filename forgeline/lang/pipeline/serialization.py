@@ -61,7 +61,7 @@ def serialize_pipeline(pipeline: Pipeline, filename: FileName | None = None, *, 
             arguments[position] = replace(arguments[position], default=parameter.slot.value)
     saved = replace(_pipeline_of(definition), signature=Signature(tuple(arguments)))
     data = Definition(PipelineBody(saved), definition.target).dumps()[0].encode()
-    params = {argument.name: Parameter.of(state) for argument, state in zip(arguments, inputs, strict=False)}
+    params = {argument.name: Parameter._of(state) for argument, state in zip(arguments, inputs, strict=False)}
     if filename is None:
         return (data, params) if get_params else data
     write_file(filename, data)
@@ -72,11 +72,11 @@ def deserialize_pipeline(
     data: bytes | FileName = b"", user_params: Mapping[str, object] | None = None, *, filename: FileName | None = None
 ) -> Pipeline:
     """`user_params` take the place of the saved parameters with those names."""
-    return Pipeline.of(_Thaw(_load(filename or data), user_params or {}).pipeline())
+    return Pipeline._of(_Thaw(_load(filename or data), user_params or {}).pipeline())
 
 
 def deserialize_parameters(data: bytes | FileName = b"", *, filename: FileName | None = None) -> dict[str, Parameter]:
-    return {name: Parameter.of(state) for name, state in _Thaw(_load(filename or data), {}).inputs.items()}
+    return {name: Parameter._of(state) for name, state in _Thaw(_load(filename or data), {}).inputs.items()}
 
 
 def _pipeline_of(definition: Definition) -> model.PipelineDef:
@@ -99,7 +99,7 @@ def _buffer(constant: Constant) -> Any:
 
     from forgeline.lang.buffer import Buffer
 
-    buffer = Buffer(Type.of(constant.type), [extent for _, extent in constant.bounds], constant.name)
+    buffer = Buffer(Type._of(constant.type), [extent for _, extent in constant.bounds], constant.name)
     array = np.asarray(buffer)
     array[...] = np.frombuffer(constant.data, array.dtype.newbyteorder("<")).reshape(array.shape)
     buffer.set_min([low for low, _ in constant.bounds])

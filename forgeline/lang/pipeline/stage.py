@@ -232,7 +232,7 @@ class Scheduled:
     def specialize(self, condition: object) -> Stage:
         """The schedule to use when a condition on the parameters holds. It starts as a copy of this one."""
         test = to_condition(condition, "Argument passed to specialize")
-        return Stage.of(
+        return Stage._of(
             self._editor().specialize(require_invariant(test, "Specialization condition", may_read_inputs=True))
         )
 
@@ -278,7 +278,7 @@ class Stage(Scheduled):
         self._loops = func._editor()
 
     @staticmethod
-    def of(editor: LoopEditor) -> Stage:
+    def _of(editor: LoopEditor) -> Stage:
         self = Stage.__new__(Stage)
         self._loops = editor
         return self
@@ -305,4 +305,4 @@ class Stage(Scheduled):
 
         bound = bind("rfactor", args, keywords, "r v", "preserved")
         pairs = [bound] if len(bound) == 2 else bound[0]
-        return Func.of(rfactor.rfactor(self._loops, [(loop_name(rvar), loop_name(var)) for rvar, var in pairs]))
+        return Func._of(rfactor.rfactor(self._loops, [(loop_name(rvar), loop_name(var)) for rvar, var in pairs]))

@@ -31,7 +31,7 @@ class EvictionKey:
     """Accepted by `memoize`. Entries leave the cache by age alone."""
 
     def __init__(self, key: object = None) -> None:
-        self.key = Expr(key)
+        self._key = Expr(key)
 
 
 def _level(directive: str, args: Sequence[Any], keywords: dict[str, Any]) -> LevelUse:
@@ -127,7 +127,7 @@ class Stored:
         if len(ranges) != len(func.vars):
             fail(f"Func {func.label} has {len(func.vars)} dimensions, but {len(ranges)} estimates were given.")
         for name, (low, extent) in zip(func.vars, ranges, strict=True):
-            self.set_estimate(Var.of(name), wrap(low), wrap(extent))
+            self.set_estimate(Var._of(name), wrap(low), wrap(extent))
         return self
 
     def reorder_storage(self, *variables: object, dims: Sequence[object] = ()) -> Self:

@@ -80,7 +80,7 @@ class Var(ExprLike):
         self._name = fresh_var() if name is None else "".join(checked_label(name, "a Var"))
 
     @staticmethod
-    def of(name: str) -> Var:
+    def _of(name: str) -> Var:
         self = Var.__new__(Var)
         self._name = name
         return self
@@ -170,7 +170,7 @@ class RVar(ExprLike):
             self._name = fresh_var("r") if name is None else checked_label(name, "an RVar")
 
     @staticmethod
-    def of(reduction: Reduction) -> RVar:
+    def _of(reduction: Reduction) -> RVar:
         self = RVar(reduction.var)
         self._reduction = reduction
         return self
@@ -265,12 +265,12 @@ class RDom(ExprLike):
     __len__ = dimensions
 
     def __iter__(self) -> Iterator[RVar]:
-        return map(RVar.of, self._defined().reductions)
+        return map(RVar._of, self._defined().reductions)
 
     def __getitem__(self, axis: int) -> RVar:
         if not 0 <= as_int(axis, "a dimension") < len(self):
             raise WrongIndexError(f"Reduction domain index out of bounds: {axis} of {len(self)}.", user_site())
-        return RVar.of(self._defined().reductions[axis])
+        return RVar._of(self._defined().reductions[axis])
 
     def where(self, predicate: object) -> None:
         """Skip the points at which the predicate is false. Several calls must all hold."""
@@ -298,7 +298,7 @@ class VarOrRVar:
             variable = RVar(variable) if is_rvar else Var(variable)
         self._loop = loop_name(variable)
         self.is_rvar = self._loop.is_reduction
-        self.var = Var() if self.is_rvar else Var.of(self._loop.name)
+        self.var = Var() if self.is_rvar else Var._of(self._loop.name)
         self.rvar = RVar(self._loop.name if self.is_rvar else None)
 
     def name(self) -> str:

@@ -35,7 +35,7 @@ class Tensor:
 class TensorUse:
     """A type of None is set by the param `<name>.type`. Each word of the shape is a size's name, or a number."""
 
-    role: ClassVar[Role]
+    _role: ClassVar[Role]
     zero = False
 
     def __init__(self, type: object, shape: str) -> None:
@@ -49,19 +49,19 @@ class TensorUse:
 class In(TensorUse):
     """It is only read."""
 
-    role = "input"
+    _role = "input"
 
 
 class InOut(TensorUse):
     """It is read and written."""
 
-    role = "inout"
+    _role = "inout"
 
 
 class Out(TensorUse):
     """It starts undefined, or with `zero` is cleared first."""
 
-    role = "output"
+    _role = "output"
 
     def __init__(self, type: object, shape: str, *, zero: bool = False) -> None:
         super().__init__(type, shape)

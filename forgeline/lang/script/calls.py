@@ -47,7 +47,7 @@ def read_body(frame: Frame, arguments: Mapping[str, Value], consume: Consumer | 
 def read_call(frame: Frame, callee: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
     code = frame.code
     if isinstance(callee, Compiled):
-        return _python(frame, callee.source, parameters.matched(callee.source, args, keywords), callee)
+        return _python(frame, callee._source, parameters.matched(callee._source, args, keywords), callee)
     if isinstance(callee, Extern):
         return _extern(code, callee, args, keywords)
     if isinstance(entry := getattr(callee, "_fl_entry", None), Entry):
@@ -89,7 +89,7 @@ def _python(caller: Frame, source: Source, arguments: dict[str, Value], compiled
     is_recursive = any(each.function is source.function for each in (*caller.callers, caller.source))
     if source.is_generator and is_recursive:
         raise ForgelineError(f"a stream cannot be recursive, as {source.name} is here; keep a stack in a local array")
-    if compiled and code.callees and not source.is_generator and (is_recursive or not compiled.inline):
+    if compiled and code.callees and not source.is_generator and (is_recursive or not compiled._inline):
         return _apart(code, code.callees, compiled, arguments)
     if is_recursive:
         remedy = "that cannot be inlined in a pipeline or a kernel" if compiled else "mark it with @fl.function"
@@ -131,17 +131,17 @@ def _scalar(value: Value, type_: Type, callee: str) -> Expr:
 
 
 def _apart(code: Code, callees: Callees, compiled: Compiled, arguments: dict[str, Value]) -> Value:
-    source = compiled.source
+    source = compiled._source
     params = {name: arguments.pop(name) for name in source.params}
     if not values.is_known(tuple(params.values())):
         raise ForgelineError(f"the params of {source.name} must be constants")
     for name, value in arguments.items():
         if use := tensor_use(source.annotation(name)):
             params[f"{name}.type"] = parameters.checked_tensor(source, name, use, value).type
-    signature, result_type = compiled.interface(params)
+    signature, result_type = compiled._interface(params)
     symbol, is_new = callees.symbol(source.name, (source.function, repr(params)))
     if is_new:
-        callees.bodies[symbol] = compiled.body_apart(params, callees)
+        callees.bodies[symbol] = compiled._body_apart(params, callees)
     results = () if result_type is None else values.variables(code, "result", result_type)
     _call(code, symbol, source.name, signature, [*arguments.values(), code.call_depth + 1], leaves(results))
     return None if result_type is None else results

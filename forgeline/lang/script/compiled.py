@@ -15,13 +15,13 @@ from forgeline.lang.script.source import Source
 class Compiled(abc.ABC):
     """`params` has a value for each param, and an `ir.Type` as `<name>.type` for each array."""
 
-    source: Source
-    inline: bool
+    _source: Source
+    _inline: bool
 
     @abc.abstractmethod
-    def interface(self, params: Mapping[str, object]) -> tuple[Signature, ValueType | None]:
-        """The signature of `body_apart`, and its result's type."""
+    def _interface(self, params: Mapping[str, object]) -> tuple[Signature, ValueType | None]:
+        """The signature of `_body_apart`, and its result's type."""
 
     @abc.abstractmethod
-    def body_apart(self, params: Mapping[str, object], callees: Callees) -> Body:
+    def _body_apart(self, params: Mapping[str, object], callees: Callees) -> Body:
         """The function as others call it without inlining. Its last argument counts the calls that are under way."""

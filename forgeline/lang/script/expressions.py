@@ -60,7 +60,7 @@ _ARRAY_ATTRIBUTES: dict[str, Callable[[View], Value]] = {
     "shape": lambda view: tuple(extent.data if extent.op is Op.CONST else extent for extent in view.shape),
     "ndim": lambda view: len(view.axes),
     "size": lambda view: folded(functools.reduce(operator.mul, view.shape, ir.ONE)),
-    "dtype": lambda view: Type.of(view.type),
+    "dtype": lambda view: Type._of(view.type),
     "T": lambda view: replace(view, axes=view.axes[::-1]),
 }
 

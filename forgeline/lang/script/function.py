@@ -159,12 +159,12 @@ class Function(_Runner, Compiled):
             name or registry.default_name(python), blueprint, python.__module__, source.site
         )
         super().__init__("stream" if source.is_generator else "function", entry, python)
-        self.source, self.inline, self._blueprint = source, inline, blueprint
+        self._source, self._inline, self._blueprint = source, inline, blueprint
 
     @property
     def descriptor(self) -> Descriptor:
         blueprint = self._blueprint
-        return Descriptor(self._fl_entry, self.py_func, self.inline, blueprint.noalias, blueprint.abi_tags)
+        return Descriptor(self._fl_entry, self.py_func, self._inline, blueprint.noalias, blueprint.abi_tags)
 
     def __call__(self, /, *args: object, **keywords: object) -> Any:
         """On a pipeline's expressions, give an expression. On numbers and arrays, compile once and run."""
@@ -173,24 +173,26 @@ class Function(_Runner, Compiled):
         if tiles := [each for each in (*args, *keywords.values()) if hasattr(type(each), "_fl_call")]:
             return tiles[0]._fl_call(self, args, keywords)  # type: ignore[attr-defined]
         with blame(user_site()):
-            if self.source.is_generator:
+            if self._source.is_generator:
                 raise ForgelineError("a pipeline cannot call a stream; call a function that loops over it")
-            return call_on_expressions(self.source, parameters.matched(self.source, list(args), keywords))
+            return call_on_expressions(self._source, parameters.matched(self._source, list(args), keywords))
 
     def _params_of(self, args: Sequence[object], keywords: Keywords) -> Keywords | None:
         with blame(user_site()):
-            arguments = parameters.matched(self.source, list(args), keywords)
+            arguments = parameters.matched(self._source, list(args), keywords)
         if any(isinstance(value, ExprLike) or hasattr(type(value), "_fl_call") for value in arguments.values()):
             return None
-        params = {name: arguments.pop(name) for name in self.source.params}
+        params = {name: arguments.pop(name) for name in self._source.params}
         return params | implied_params(self._fl_entry, arguments)
 
-    def interface(self, params: Mapping[str, object]) -> tuple[Signature, ValueType | None]:
-        signature = reading.signature_of(self.source, params, noalias=False)
-        return replace(signature, arguments=(*signature.arguments, reading.DEPTH)), reading.declared_result(self.source)
+    def _interface(self, params: Mapping[str, object]) -> tuple[Signature, ValueType | None]:
+        signature = reading.signature_of(self._source, params, noalias=False)
+        return replace(signature, arguments=(*signature.arguments, reading.DEPTH)), reading.declared_result(
+            self._source
+        )
 
-    def body_apart(self, params: Mapping[str, object], callees: Callees) -> ScriptBody:
-        body = reading.read(self.source, self.interface(params)[0], params, callees)
+    def _body_apart(self, params: Mapping[str, object], callees: Callees) -> ScriptBody:
+        body = reading.read(self._source, self._interface(params)[0], params, callees)
         return replace(body, abi_tags=self._blueprint.abi_tags)
 
 

@@ -32,9 +32,9 @@ def checked_tensor(source: Source, name: str, use: TensorUse, value: Value) -> V
     if len(value.axes) != len(use.shape) or use.type not in (None, value.type):
         wanted, given = f"{len(use.shape)} axes of {use.type or 'any type'}", f"{len(value.axes)} of {value.type}"
         raise ForgelineError(f"{what} must have {wanted}, but is given {given}")
-    if use.role != "input" and not value.is_writable:
+    if use._role != "input" and not value.is_writable:
         raise ForgelineError(f"{what} is written, but is given an array that is read-only")
-    return replace(value, label=name, is_writable=use.role != "input")
+    return replace(value, label=name, is_writable=use._role != "input")
 
 
 def check_shapes(frame: Frame, arguments: Mapping[str, Value]) -> dict[str, Value]:

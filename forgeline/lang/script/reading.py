@@ -54,7 +54,7 @@ def declared_arguments(source: Source) -> list[Argument]:
 
 def _argument(parameter: inspect.Parameter, annotation: object) -> Argument:
     if use := tensor_use(annotation):
-        return Argument(parameter.name, use.role, use.type.name if use.type else "", len(use.shape))
+        return Argument(parameter.name, use._role, use.type.name if use.type else "", len(use.shape))
     type_ = optional_type(annotation)
     if not isinstance(type_, Type):
         raise ForgelineError(

@@ -17,7 +17,7 @@ def tensor(
     engine: Engine, name: str, use: TensorUse, type_: Type, memory: Any, sizes: Mapping[str | int, Size]
 ) -> TensorView:
     dims = tuple(engine.dim(sizes[word]) for word in use.shape)
-    view = TensorView(name, type_, dims, memory, is_writable=use.role != "input")
+    view = TensorView(name, type_, dims, memory, is_writable=use._role != "input")
     return view.zero_() if use.zero else view
 
 

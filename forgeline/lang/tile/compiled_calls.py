@@ -26,14 +26,14 @@ from forgeline.lang.types import Type
 def call(called: Function | Extern, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     if isinstance(called, Extern):
         return call_routine(called.routine(), args, _on_numbers(called))[0]
-    arguments = parameters.matched(called.source, list(args), keywords)
+    arguments = parameters.matched(called._source, list(args), keywords)
     tiles = {name: value for name, value in arguments.items() if isinstance(value, TileValue)}
-    if called.source.is_generator:
+    if called._source.is_generator:
         return called(**{**arguments, **{name: _number(called, each) for name, each in tiles.items()}})
 
     def on_elements(*elements: Expr) -> Any:
         given = {**arguments, **dict(zip(tiles, map(wrap, elements), strict=True))}
-        return values.mapped(to_ir, call_on_expressions(called.source, given))
+        return values.mapped(to_ir, call_on_expressions(called._source, given))
 
     def on_numbers(*numbers: object) -> Any:
         return called(**{**arguments, **dict(zip(tiles, numbers, strict=True))})
@@ -59,7 +59,7 @@ def stream_argument(stream: Function, value: Any) -> TileValue:
     tile = lifted(value)
     if not all(dim.is_unit for dim in tile.dims):
         raise TypeInferenceError(
-            f"{stream.source.name} is a stream, so it takes scalars; "
+            f"{stream._source.name} is a stream, so it takes scalars; "
             "to run one for each element of a tile, call an @fl.function that loops over it"
         )
     return tile.scalar()
@@ -68,7 +68,7 @@ def stream_argument(stream: Function, value: Any) -> TileValue:
 def _number(stream: Function, value: TileValue) -> Any:
     scalar = stream_argument(stream, value)
     if (number := current().known(scalar)) is None:
-        raise TypeInferenceError(f"{stream.source.name} is a stream; in a kernel, loop over it with `for`")
+        raise TypeInferenceError(f"{stream._source.name} is a stream; in a kernel, loop over it with `for`")
     return number
 
 
@@ -78,7 +78,7 @@ def _on_numbers(function: Extern) -> Callable[..., Any]:
         from forgeline.lang.pipeline.func import Func
         from forgeline.lang.pipeline.parameters import Param
 
-        result, params = Func(), [Param(Type.of(each)) for each in function.parameters]
+        result, params = Func(), [Param(Type._of(each)) for each in function.parameters]
         result[()] = function(*params)
         return result, params
 

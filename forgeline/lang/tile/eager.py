@@ -239,7 +239,7 @@ class Eager(Engine):
             raise ForgelineError(f"a block size must be a positive int, not {self._block_sizes[number]!r}")
         if most is None:
             return given
-        return PowerOfTwoFragment(low, max(maths.next_power_of_2(int(most)), low)).clamped("block_sizes", given)
+        return PowerOfTwoFragment(low, max(maths.next_power_of_2(int(most)), low))._clamped("block_sizes", given)
 
     def turns(self, tiling: Tiling) -> Iterator[list[Tile]]:
         return self._turns(tiling, sys._getframe(2))

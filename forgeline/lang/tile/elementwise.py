@@ -108,8 +108,8 @@ def lifted(operand: Operand, beside: Type | None = None) -> TileValue:
     """A Python number is made in the type `beside`, so that it loses nothing on the way there."""
     if isinstance(operand, TileValue):
         return operand
-    if hasattr(type(operand), "as_tile"):
-        tile: TileValue = operand.as_tile()
+    if hasattr(type(operand), "_as_tile"):
+        tile: TileValue = operand._as_tile()
         return tile
     engine, number = current("an operation on tiles"), plain_number(operand)
     if number is None:

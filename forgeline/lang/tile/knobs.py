@@ -28,7 +28,7 @@ def _is_set(name: str, item: int) -> bool:
 def _block_size(number: int, declared: p.BlockSize, default: int) -> int:
     high = declared.high or LARGEST_BLOCK
     most = min(high, max(_LARGEST_SEARCHED_BLOCK, default), next_power_of_2(declared.extent or high))
-    sizes = PowerOfTwoFragment(declared.low, max(most, declared.low)).values()
+    sizes = PowerOfTwoFragment(declared.low, max(most, declared.low))._values()
     search = [size for size in sizes if default <= _REACH * size and size <= _REACH * default] or sizes
     fragment = PowerOfTwoFragment(declared.low, high, min(max(default, declared.low), high))
     return int(tunables.knob("block_sizes", fragment, item=number, search=search))

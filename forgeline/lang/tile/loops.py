@@ -82,7 +82,7 @@ class Tile:
     __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __lshift__ = __rshift__ = _misused
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __neg__ = __pos__ = __abs__ = __invert__ = _misused
     __bool__ = __int__ = __float__ = __index__ = __len__ = __iter__ = __getitem__ = __call__ = _misused
-    __array_ufunc__ = __torch_function__ = as_tile = _misused
+    __array_ufunc__ = __torch_function__ = _as_tile = _misused
     __hash__ = object.__hash__
 
 
@@ -139,9 +139,9 @@ def as_size(given: Any, what: str, error: type[Exception] = TypeInferenceError) 
     """An int, or an int32 scalar."""
     if isinstance(given, Tile):
         _misused()
-    if hasattr(type(given), "as_tile") and not isinstance(given, TileValue) and given.dims:
+    if hasattr(type(given), "_as_tile") and not isinstance(given, TileValue) and given.dims:
         raise error(f"{what} must be a 32-bit integer, not the tensor {given.label}; for its sizes, use its shape")
-    value = given.as_tile() if hasattr(type(given), "as_tile") else given
+    value = given._as_tile() if hasattr(type(given), "_as_tile") else given
     if isinstance(value, TileValue) and value.type.is_integer and all(dim.is_unit for dim in value.dims):
         value = value.scalar()
         if not INT32.holds(value.type):

@@ -108,7 +108,7 @@ def dtype(input: Operand) -> Any:
 
 
 def promote_types(type1: object, type2: object) -> Any:
-    return Type.of(dtypes.joined(dtypes.parsed(type1), dtypes.parsed(type2)))
+    return Type._of(dtypes.joined(dtypes.parsed(type1), dtypes.parsed(type2)))
 
 
 class Limits(NamedTuple):

@@ -39,7 +39,7 @@ class TensorView(Operators):
         dims = [UNIT if each is None else self.dims[each] for each in order]
         return self.through(dims, lambda own: [own[order.index(n)] if n in order else 0 for n in range(self.ndim)])
 
-    def as_tile(self) -> TileValue:
+    def _as_tile(self) -> TileValue:
         if not current().is_in_loop:
             raise TypeInferenceError(
                 f"the elements of {self.label} can be read only inside a tl.tile or tl.grid loop; "
@@ -128,7 +128,7 @@ class TensorView(Operators):
         return self.shape[0]
 
     def __bool__(self) -> bool:
-        return bool(self.as_tile())
+        return bool(self._as_tile())
 
     def __repr__(self) -> str:
         return f"<tensor {self.label}: {self.type}{shape_text(self.dims)}>"

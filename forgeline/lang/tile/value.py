@@ -191,7 +191,7 @@ class Operators:
 
     @property
     def dtype(self) -> public.Type:
-        return public.Type.of(self.type)
+        return public.Type._of(self.type)
 
     @property
     def device(self) -> None:

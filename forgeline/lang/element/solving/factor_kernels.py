@@ -25,7 +25,7 @@ _ACCESSORS = {
 
 
 def _kinds(port: Port) -> tuple[Kind, ...]:
-    return port.accessor.kinds  # type: ignore[attr-defined, no-any-return]
+    return port.accessor._kinds  # type: ignore[attr-defined, no-any-return]
 
 
 def _beside(variable: Port, name: str, columns: int, *, is_output: bool) -> Port:
@@ -74,7 +74,7 @@ class FactorKernels:
                 for each in own
             ]
             given = [
-                each.expr for port, value in zip(inputs, values, strict=True) for each in port.kind.to_storage(value)
+                each._expr for port, value in zip(inputs, values, strict=True) for each in port.kind.to_storage(value)
             ]
             scalars = map(Scalar, algebra.substituted(flat, dict(zip(names, given, strict=True))))
             return [port.kind.from_storage([next(scalars) for _ in range(port.kind.size)]) for port in outputs]

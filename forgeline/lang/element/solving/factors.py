@@ -29,9 +29,9 @@ from forgeline.lang.sites import fail, wrong_type
 class Role(accessors.Accessor):
     """What an argument of a factor is. It is read as the accessor that it derives from is."""
 
-    kinds: ClassVar[tuple[Kind, ...]]  # Of its operands; a pair has two.
-    successor: ClassVar[str] = ""
-    is_for_factors = True
+    _kinds: ClassVar[tuple[Kind, ...]]  # Of its operands; a pair has two.
+    _successor: ClassVar[str] = ""
+    _is_for_factors = True
 
     def __init__(self, **options: Any) -> None:
         if options:
@@ -39,62 +39,62 @@ class Role(accessors.Accessor):
         super().__init__()
 
     @property
-    def is_variable(self) -> bool:
-        return self.kinds[0] <= Kind.UNIQUE
+    def _is_variable(self) -> bool:
+        return self._kinds[0] <= Kind.UNIQUE
 
 
 class TunableShared(Role, accessors.ReadShared):
     """A variable, chosen by an index for each factor."""
 
-    kinds = (Kind.SHARED,)
+    _kinds = (Kind.SHARED,)
 
 
 class TunableUnique(Role, accessors.ReadUnique):
     """The one variable of its class, for every factor."""
 
-    kinds = (Kind.UNIQUE,)
+    _kinds = (Kind.UNIQUE,)
 
 
 class TunablePair(Role, accessors.ReadPair):
     """Variables i and i + 1, for factor i."""
 
-    kinds = (Kind.FIRST, Kind.SECOND)
+    _kinds = (Kind.FIRST, Kind.SECOND)
 
 
 class ConstantSequential(Role, accessors.ReadSequential):
     """A constant for each factor."""
 
-    kinds = (Kind.SEQUENTIAL,)
+    _kinds = (Kind.SEQUENTIAL,)
 
 
 class ConstantShared(Role, accessors.ReadShared):
     """A constant from a table, chosen by an index for each factor; the indices repeat."""
 
-    kinds = (Kind.INDEXED,)
+    _kinds = (Kind.INDEXED,)
 
 
 class ConstantIndexed(Role, accessors.ReadIndexed):
     """A constant from a table, chosen by an index for each factor."""
 
-    kinds = (Kind.INDEXED,)
+    _kinds = (Kind.INDEXED,)
 
 
 class ConstantUnique(Role, accessors.ReadUnique):
     """One constant, for every factor."""
 
-    kinds = (Kind.UNIFORM,)
+    _kinds = (Kind.UNIFORM,)
 
 
 class Tunable(TunableShared):
     """Deprecated: use TunableShared."""
 
-    successor = "TunableShared"
+    _successor = "TunableShared"
 
 
 class Constant(ConstantSequential):
     """Deprecated: use ConstantSequential."""
 
-    successor = "ConstantSequential"
+    _successor = "ConstantSequential"
 
 
 def role_of(port: Port) -> Role:
@@ -109,12 +109,12 @@ def role_of(port: Port) -> Role:
 def _check_argument(port: Port) -> None:
     with at_port(port.name, port.site):
         role = role_of(port)
-        if role.is_pair and not port.kind.element:
+        if role._is_pair and not port.kind.element:
             fail(f"{role} needs a pair, such as Pair[{port.kind.name}], not {port.kind.name}")
-        if port.kind.element and not role.is_pair:
+        if port.kind.element and not role._is_pair:
             fail(f"{port.kind.name} needs TunablePair, not {role}")
-    if role.successor:
-        message, (file, line) = f"{role} is deprecated; use {role.successor}", port.site or ("<unknown>", 0)
+    if role._successor:
+        message, (file, line) = f"{role} is deprecated; use {role._successor}", port.site or ("<unknown>", 0)
         # Python hides this category outside the main program, which the files of a build never are.
         warnings.warn_explicit(message, DeprecationWarning, file, line, module="__main__")
 
@@ -138,7 +138,7 @@ class Factor:
         self._ports, self._params = declared_inputs(source, "TunableShared"), users_params(source)
         for port in self._ports:
             _check_argument(port)
-        if not any(role_of(port).is_variable for port in self._ports):
+        if not any(role_of(port)._is_variable for port in self._ports):
             fail(f"{name} has nothing to optimise; mark an argument as TunableShared, for example", source.site)
 
     def __repr__(self) -> str:
@@ -152,12 +152,12 @@ class Factor:
         source, arguments, known = self._source, [], {EPSILON.data, SQUARED_NORM.data}
         places = iter(range(2 * len(self._ports)))
         for port in self._ports:
-            storage = [each for _ in role_of(port).kinds for each in symbols(f"x{next(places)}", port.element.size)]
+            storage = [each for _ in role_of(port)._kinds for each in symbols(f"x{next(places)}", port.element.size)]
             arguments.append(port.kind.from_storage(list(map(Scalar, storage))))
             known |= {each.data for each in storage}
         result = source.function(*arguments, **{key: params.get(key, value) for key, value in self._params.items()})
         with at_port(f"the result of {self.name}", source.annotation_sites("return")[0]):
-            residual = written_out(scalar.expr for scalar in _flattened(result))
+            residual = written_out(scalar._expr for scalar in _flattened(result))
             declared = source.annotation("return") if "return" in source.function.__annotations__ else None
             if hasattr(declared, "storage_dim") and (kind := value_type(declared)).size != len(residual):
                 fail(f"it is declared as a {kind.name}, but has {len(residual)} scalars")

@@ -38,7 +38,7 @@ def _variable_classes(factors: Sequence[Factor]) -> dict[str, ValueType]:
     for port in (port for factor in factors for port in factor._ports):
         with at_port(port.name, port.site):
             registry.checked_name(port.name.strip("_"), "an argument of a factor")
-            if not role_of(port).is_variable:
+            if not role_of(port)._is_variable:
                 continue
             name = _class_name(kind := port.element)
             registry.checked_name(name.strip("_"), "a class of variables")
@@ -76,22 +76,22 @@ class _Blueprint:
         return tuple(DeclaredParam(name, type(default).__name__, default) for name, default in self._defaults.items())
 
     def arguments(self) -> tuple[DeclaredArgument, ...]:
-        real = (self._defaults["dtype"].ir.name,)
+        real = (self._defaults["dtype"]._ir_type.name,)
         return tuple(DeclaredArgument(name, "inout", real, 2) for name in self._classes)
 
     def _term(self, factor: Factor, params: Mapping[str, object], real: IrType) -> Term:
         operands = []
         for port in factor._ports:
             role, size = role_of(port), port.element.size
-            pool = list(self._classes).index(_class_name(port.element)) if role.is_variable else -1
-            operands += [Operand(port.name, int(kind), size, padded(size, real), pool) for kind in role.kinds]
+            pool = list(self._classes).index(_class_name(port.element)) if role._is_variable else -1
+            operands += [Operand(port.name, int(kind), size, padded(size, real), pool) for kind in role._kinds]
         residual, loss = factor._traced(params)
         return Term(factor.name, tuple(operands), tuple(residual), loss)
 
     def define(self, name: str, target: Target, settings: Mapping[str, Setting]) -> Definition:
         # A kernel's settings suit a solver too: its sums always repeat, and no caller depends on its blocks.
         params = self._defaults | checked_settings(name, self._defaults, settings, self.site)
-        real = params["dtype"].ir
+        real = params["dtype"]._ir_type
         terms = tuple(self._term(factor, params, real) for factor in self._factors)
         tunables.refuse_unknown(settings.keys() - params.keys(), params, self.site)
         with placed_at(self.site):

@@ -34,9 +34,9 @@ def call(called: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
             called.check_count(args)
             routine, type_, passed = called.routine(), called.result, list(args)
         else:
-            arguments = parameters.matched(called.source, list(args), keywords)
-            variables = {name: _variable(called.source, name) for name, each in arguments.items() if is_symbolic(each)}
-            routine, type_ = read_routine(called.source, arguments | variables)  # type: ignore[assignment]
+            arguments = parameters.matched(called._source, list(args), keywords)
+            variables = {name: _variable(called._source, name) for name, each in arguments.items() if is_symbolic(each)}
+            routine, type_ = read_routine(called._source, arguments | variables)  # type: ignore[assignment]
             passed = [arguments[name] for name in variables]
     reals = [expr_of(each, f"an argument of {routine.name}") for each in passed]
     results = (ir.node(Op.CALL, algebra.REAL, each.args, each.data) for each in routines.calls(routine, reals))

@@ -29,7 +29,7 @@ def _partials(node: Expr) -> tuple[Sequence[Real], Real]:
         case Op.SUB, _:
             return (1, -1), 1
         case Op.MUL, _:
-            return ((2 * a, 0) if a.expr is b.expr else (b, a)), 1
+            return ((2 * a, 0) if a._expr is b._expr else (b, a)), 1
         case Op.DIV, _:
             return (1, -y), 1 / b
         case _, "atan2":
@@ -40,7 +40,7 @@ def _partials(node: Expr) -> tuple[Sequence[Real], Real]:
             return (1,), maths.sign_no_zero(a)
         case _, "floor" | "ceil" | "trunc" | "round":
             return (1,), 0
-    [slope] = algebra.substituted([SLOPES[node.data](_X, _Y)], {_X: a.expr, _Y: node})
+    [slope] = algebra.substituted([SLOPES[node.data](_X, _Y)], {_X: a._expr, _Y: node})
     return (1,), Scalar(slope)
 
 

@@ -20,8 +20,8 @@ def _cofactor(rows: Rows, row: int, col: int) -> Scalar:
 
 
 def _either(condition: Scalar, a: Sequence[Scalar], b: Sequence[Scalar]) -> list[Scalar]:
-    chosen = algebra.truth(condition.expr)
-    return [Scalar(algebra.choose(chosen, x.expr, y.expr)) for x, y in zip(a, b, strict=True)]
+    chosen = algebra.truth(condition._expr)
+    return [Scalar(algebra.choose(chosen, x._expr, y._expr)) for x, y in zip(a, b, strict=True)]
 
 
 def _triangular(rows: Rows) -> tuple[Rows, Scalar]:

@@ -21,18 +21,18 @@ def counted(values: Iterable[Real], count: int, what: str) -> list[Scalar]:
 class LieGroup:
     """A step is taken on the right: `a.retract(v)` is `a * from_tangent(v)`."""
 
-    STORAGE: ClassVar[int]
-    TANGENT: ClassVar[int]
-    SPACE: ClassVar[int]  # The length of the vectors that it acts on.
+    _STORAGE: ClassVar[int]
+    _TANGENT: ClassVar[int]
+    _SPACE: ClassVar[int]  # The length of the vectors that it acts on.
     __array_ufunc__ = None
 
     @classmethod
     def storage_dim(cls) -> int:
-        return cls.STORAGE
+        return cls._STORAGE
 
     @classmethod
     def tangent_dim(cls) -> int:
-        return cls.TANGENT
+        return cls._TANGENT
 
     @classmethod
     def identity(cls) -> Self:
@@ -87,11 +87,11 @@ class LieGroup:
 
     def __mul__(self, right: Any) -> Any:
         right = Matrix(right) if is_array(right) else right
-        if isinstance(right, Matrix) and right.shape == (self.SPACE, 1):
+        if isinstance(right, Matrix) and right.shape == (self._SPACE, 1):
             return self._apply(right)
-        if isinstance(right, LieGroup) and (right.STORAGE, right.SPACE) == (self.STORAGE, self.SPACE):
+        if isinstance(right, LieGroup) and (right._STORAGE, right._SPACE) == (self._STORAGE, self._SPACE):
             return self.compose(right)
-        wrong_type(f"what a {type(self).__name__} multiplies", f"another, or a V{self.SPACE}", right)
+        wrong_type(f"what a {type(self).__name__} multiplies", f"another, or a V{self._SPACE}", right)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}.from_storage({self.to_storage()})"

@@ -79,7 +79,7 @@ class ValueType(NamedTuple):
         if isinstance(value, Matrix):
             shape = getattr(self.cls, "SHAPE", (1, 1) if issubclass(self.cls, Scalar) else None)
             return shape == value.shape or (shape is not None and 1 in shape and value.is_vector())
-        return isinstance(value, LieGroup) and getattr(self.cls, "SPACE", None) == value.SPACE
+        return isinstance(value, LieGroup) and getattr(self.cls, "_SPACE", None) == value._SPACE
 
     def _parts(self, value: Any) -> list[tuple[ValueType, Any]]:
         if self.element and isinstance(value, tuple | list) and len(value) == 2:

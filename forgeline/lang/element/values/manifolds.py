@@ -24,10 +24,10 @@ _PLAIN = "real"
 def _parts(kind: ValueType) -> list[str]:
     if kind.fields:
         return [part for _, field in kind.fields for part in _parts(field)]
-    rotation = kind.cls.ROTATION if issubclass(kind.cls, Pose) else kind.cls
+    rotation = kind.cls._ROTATION if issubclass(kind.cls, Pose) else kind.cls
     for name, cls in _ROTATIONS.items():
         if issubclass(rotation, cls):
-            return [name] + [_PLAIN] * (kind.size - cls.STORAGE)
+            return [name] + [_PLAIN] * (kind.size - cls._STORAGE)
     return [_PLAIN] * kind.size
 
 
@@ -41,11 +41,11 @@ class Manifold:
 
     @property
     def size(self) -> int:
-        return sum(1 if part == _PLAIN else _ROTATIONS[part].STORAGE for part in self.parts)
+        return sum(1 if part == _PLAIN else _ROTATIONS[part]._STORAGE for part in self.parts)
 
     @property
     def tangent_size(self) -> int:
-        return sum(1 if part == _PLAIN else _ROTATIONS[part].TANGENT for part in self.parts)
+        return sum(1 if part == _PLAIN else _ROTATIONS[part]._TANGENT for part in self.parts)
 
     def _split(self, storage: Sequence[Expr], step: Sequence[Expr]) -> Iterator[tuple[Any, Matrix]]:
         scalars, steps = iter(map(Scalar, storage)), iter(map(Scalar, step))
@@ -61,7 +61,7 @@ class Manifold:
             moved.extend(
                 own + value if isinstance(value, Scalar) else Matrix(value.retract(own).to_storage()).normalized(0)
             )
-        return [scalar.expr for scalar in moved]
+        return [scalar._expr for scalar in moved]
 
     def velocities(self, storage: Sequence[Expr], direction: Sequence[Expr]) -> dict[Expr, Expr]:
         """How the storage moves along a direction. So do the entries of each rotation's matrix, if they are used:
@@ -72,7 +72,7 @@ class Manifold:
             if isinstance(value, Rot3):
                 pairs.append((value.to_rotation_matrix(), value.to_rotation_matrix() @ Rot3.hat(own)))
             for nodes, speeds in pairs:
-                found |= {node.expr: speed.expr for node, speed in zip(nodes, speeds, strict=True)}
+                found |= {node._expr: speed._expr for node, speed in zip(nodes, speeds, strict=True)}
         return found
 
     def seeds(self, storage: Sequence[Expr]) -> dict[Expr, list[Expr]]:
@@ -85,10 +85,10 @@ class Manifold:
 def jacobian(value: object, argument: object) -> Matrix:
     """The derivative of a value by an input of the kernel, from tangent space to tangent space."""
     given, wanted = type_of_value(argument), type_of_value(value)
-    storage = [scalar.expr for scalar in given.to_storage(argument)]
+    storage = [scalar._expr for scalar in given.to_storage(argument)]
     if len({expr for expr in storage if expr.op is Op.VAR}) != len(storage):
         fail("a derivative must be by an input of the kernel, or by a part of one, not by something computed")
-    outputs = written_out((each.expr for each in wanted.to_storage(value)), frozenset(each.data for each in storage))
+    outputs = written_out((each._expr for each in wanted.to_storage(value)), frozenset(each.data for each in storage))
     rows = iter(jacobian_rows(outputs, Manifold.of(given).seeds(storage), given.tangent_size))
     result: list[Scalar] = []
     for part, _ in Manifold.of(wanted)._split(outputs, [algebra.ZERO] * wanted.tangent_size):

@@ -36,7 +36,7 @@ def _entry_wise(of_scalar: Callable[[Scalar], Scalar]) -> _EntryWise:
 
 
 def _intrinsic(name: str) -> _EntryWise:
-    return _entry_wise(lambda x: Scalar(algebra.function(name, x.expr)))
+    return _entry_wise(lambda x: Scalar(algebra.function(name, x._expr)))
 
 
 sqrt, exp, _ln, erf, floor, ceil = map(_intrinsic, ("sqrt", "exp", "log", "erf", "floor", "ceil"))
@@ -79,13 +79,13 @@ def where(condition: Real | Matrix, if_true: Any, if_false: Any) -> Any:
     entry."""
     if isinstance(condition, Matrix) and len(condition) > 1:
         shaped = next((side for side in (if_true, if_false) if isinstance(side, Matrix)), condition)
-        entries = (shaped.alike(each).to_storage() for each in (condition, if_true, if_false))
+        entries = (shaped._alike(each).to_storage() for each in (condition, if_true, if_false))
         return shaped.from_storage(map(where, *entries))
     chosen = algebra.truth(expr_of(condition, "the condition of where"))
     model = if_false if is_scalar(if_true) else if_true
     kind = type_of_value(model)
     sides = [[Scalar(side)] * kind.size if is_scalar(side) else kind.to_storage(side) for side in (if_true, if_false)]
-    return kind.from_storage([Scalar(algebra.choose(chosen, a.expr, b.expr)) for a, b in zip(*sides, strict=True)])
+    return kind.from_storage([Scalar(algebra.choose(chosen, a._expr, b._expr)) for a, b in zip(*sides, strict=True)])
 
 
 def piecewise(*cases: tuple[Any, Real]) -> Any:
@@ -102,7 +102,7 @@ def _extreme(op: Op, values: tuple[Any, ...]) -> Any:
     if len(values) == 1 and not is_scalar(values[0]):
         values = tuple(values[0])
     if (matrix := next((value for value in values if isinstance(value, Matrix)), None)) is not None:
-        columns = zip(*(matrix.alike(value).to_storage() for value in values), strict=True)
+        columns = zip(*(matrix._alike(value).to_storage() for value in values), strict=True)
         return matrix.from_storage([_extreme(op, column) for column in columns])
     if not values:
         fail(f"{op.name.lower()} needs at least one value")
@@ -146,7 +146,7 @@ def copysign_no_zero(x: Real, y: Real) -> Scalar:
 
 def atan2(y: Real, x: Real, epsilon: Real = 0) -> Scalar:
     """`epsilon` moves x away from zero, which keeps the derivative at the origin finite."""
-    return Scalar(algebra.function("atan2", expr_of(y), (x + copysign_no_zero(epsilon, x)).expr))
+    return Scalar(algebra.function("atan2", expr_of(y), (x + copysign_no_zero(epsilon, x))._expr))
 
 
 def hypot(x: Real, y: Real) -> Scalar:

@@ -231,7 +231,7 @@ class Matrix:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         part = self[key]
-        entries = part.alike(value) if isinstance(part, Matrix) else [Scalar(value)]
+        entries = part._alike(value) if isinstance(part, Matrix) else [Scalar(value)]
         for place, entry in zip((place for row in self._places(key) for place in row), entries, strict=True):
             self._entries[place] = entry
 
@@ -261,7 +261,7 @@ class Matrix:
     def applyfunc(self, func: Callable[[Scalar], Real]) -> Self:
         return self.from_storage(map(func, self._entries))
 
-    def alike(self, value: Any) -> Self:
+    def _alike(self, value: Any) -> Self:
         """`value` as a matrix of this type; a scalar fills it."""
         if is_scalar(value):
             return self.from_storage([value] * len(self))
@@ -270,7 +270,7 @@ class Matrix:
         return self.from_storage(matrix_type(*self.SHAPE)(value)._entries)
 
     def _paired(self, other: Any, combine: Callable[[Scalar, Scalar], Scalar]) -> Self:
-        return self.from_storage(map(combine, self._entries, self.alike(other)._entries))
+        return self.from_storage(map(combine, self._entries, self._alike(other)._entries))
 
     def __neg__(self) -> Self:
         return self.applyfunc(operator.neg)
@@ -290,7 +290,7 @@ class Matrix:
         return self._paired(right, operator.sub)
 
     def __rsub__(self, left: Any) -> Self:
-        return self.alike(left) - self
+        return self._alike(left) - self
 
     def multiply_elementwise(self, rhs: Matrix) -> Self:
         return self._paired(rhs, operator.mul)
@@ -332,7 +332,7 @@ class Matrix:
 
     def __bool__(self) -> bool:
         """True, as any sequence with entries is; but Python cannot branch on the result of a comparison."""
-        return all(entry for entry in self._entries if algebra.is_flag(entry.expr))
+        return all(entry for entry in self._entries if algebra.is_flag(entry._expr))
 
     def __mul__(self, right: Any) -> Any:
         """By a scalar, or the matrix product."""
@@ -378,7 +378,7 @@ class Matrix:
 
     def clamp_norm(self, max_norm: Real, epsilon: Real | None = None) -> Self:
         shrink = max_norm / self.norm(epsilon)
-        return self._paired(Scalar(algebra.extreme(Op.MIN, shrink.expr, algebra.ONE)), operator.mul)
+        return self._paired(Scalar(algebra.extreme(Op.MIN, shrink._expr, algebra.ONE)), operator.mul)
 
     def compute_AtA(self, lower_only: bool = False) -> Matrix:
         product: Matrix = self.T @ self
@@ -412,7 +412,7 @@ class Matrix:
         return elimination.determinant(self._square("det"))
 
     def inv(self, method: str = "LU") -> Self:
-        return self.alike(self.solve(self.eye(self.rows)))
+        return self._alike(self.solve(self.eye(self.rows)))
 
     def solve(self, b: Matrix, method: str = "LU") -> Matrix:
         if b.rows != self.rows:
@@ -434,7 +434,7 @@ class Matrix:
 
 
 def _dot(a: Iterable[Scalar], b: Iterable[Scalar]) -> Scalar:
-    return Scalar(algebra.dot((x.expr for x in a), (y.expr for y in b)))
+    return Scalar(algebra.dot((x._expr for x in a), (y._expr for y in b)))
 
 
 def Vector(size: Any) -> Any:

@@ -16,13 +16,13 @@ _R = TypeVar("_R", Rot2, Rot3)
 
 
 class Pose(LieGroup, Generic[_R]):
-    ROTATION: ClassVar[type[LieGroup]]
+    _ROTATION: ClassVar[type[LieGroup]]
 
     def __init__(self, R: _R | None = None, t: Iterable[Real] | None = None) -> None:
-        if not (R is None or isinstance(R, self.ROTATION)):
-            wrong_type(f"the rotation of a {type(self).__name__}", f"a {self.ROTATION.__name__}", R)
-        self.R: _R = R or self.ROTATION()  # type: ignore[assignment]
-        self.t = matrix_type(self.SPACE, 1)(*(() if t is None else (t,)))
+        if not (R is None or isinstance(R, self._ROTATION)):
+            wrong_type(f"the rotation of a {type(self).__name__}", f"a {self._ROTATION.__name__}", R)
+        self.R: _R = R or self._ROTATION()  # type: ignore[assignment]
+        self.t = matrix_type(self._SPACE, 1)(*(() if t is None else (t,)))
 
     def rotation(self) -> _R:
         return self.R
@@ -32,16 +32,16 @@ class Pose(LieGroup, Generic[_R]):
 
     @classmethod
     def from_storage(cls, vec: Sequence[Real]) -> Self:
-        scalars = counted(vec, cls.STORAGE, f"{cls.__name__}.from_storage")
-        return cls(cls.ROTATION.from_storage(scalars[: -cls.SPACE]), scalars[-cls.SPACE :])  # type: ignore[arg-type]
+        scalars = counted(vec, cls._STORAGE, f"{cls.__name__}.from_storage")
+        return cls(cls._ROTATION.from_storage(scalars[: -cls._SPACE]), scalars[-cls._SPACE :])  # type: ignore[arg-type]
 
     def to_storage(self) -> list[Scalar]:
         return [*self.R.to_storage(), *self.t]
 
     @classmethod
     def from_tangent(cls, v: Iterable[Real], epsilon: Real = default_epsilon) -> Self:
-        step = counted(v, cls.TANGENT, f"{cls.__name__}.from_tangent")
-        return cls(cls.ROTATION.from_tangent(step[: -cls.SPACE], epsilon), step[-cls.SPACE :])  # type: ignore[arg-type]
+        step = counted(v, cls._TANGENT, f"{cls.__name__}.from_tangent")
+        return cls(cls._ROTATION.from_tangent(step[: -cls._SPACE], epsilon), step[-cls._SPACE :])  # type: ignore[arg-type]
 
     def to_tangent(self, epsilon: Real = default_epsilon) -> list[Scalar]:
         return [*self.R.to_tangent(epsilon), *self.t]
@@ -55,8 +55,8 @@ class Pose(LieGroup, Generic[_R]):
         return [*rotation.local_coordinates(b.R, epsilon), *(b.t - self.t)]
 
     def _beside_identity(self, block: Matrix) -> Matrix:
-        result = Matrix(block.rows + self.SPACE, block.cols + self.SPACE)
-        result[: block.rows, : block.cols], result[block.rows :, block.cols :] = block, Matrix.eye(self.SPACE)
+        result = Matrix(block.rows + self._SPACE, block.cols + self._SPACE)
+        result[: block.rows, : block.cols], result[block.rows :, block.cols :] = block, Matrix.eye(self._SPACE)
         return result
 
     def storage_D_tangent(self, epsilon: Real = default_epsilon) -> Matrix:
@@ -78,14 +78,14 @@ class Pose(LieGroup, Generic[_R]):
         return self.R.to_rotation_matrix() @ vector + self.t
 
     def to_homogenous_matrix(self) -> Matrix:
-        result = Matrix.eye(self.SPACE + 1)
-        result[: self.SPACE, :] = self.R.to_rotation_matrix().row_join(self.t)
+        result = Matrix.eye(self._SPACE + 1)
+        result[: self._SPACE, :] = self.R.to_rotation_matrix().row_join(self.t)
         return result
 
 
 class Pose2(Pose[Rot2]):
-    ROTATION, STORAGE, TANGENT, SPACE = Rot2, 4, 3, 2
+    _ROTATION, _STORAGE, _TANGENT, _SPACE = Rot2, 4, 3, 2
 
 
 class Pose3(Pose[Rot3]):
-    ROTATION, STORAGE, TANGENT, SPACE = Rot3, 7, 6, 3
+    _ROTATION, _STORAGE, _TANGENT, _SPACE = Rot3, 7, 6, 3

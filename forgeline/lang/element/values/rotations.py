@@ -15,7 +15,7 @@ from forgeline.lang.sites import wrong_type
 
 
 class Rot2(LieGroup):
-    STORAGE, TANGENT, SPACE = 2, 1, 2
+    _STORAGE, _TANGENT, _SPACE = 2, 1, 2
 
     def __init__(self, z: Complex | None = None) -> None:
         if not isinstance(z, Complex | None):
@@ -72,7 +72,7 @@ class Rot2(LieGroup):
 
 
 class Rot3(LieGroup):
-    STORAGE, TANGENT, SPACE = 4, 3, 3
+    _STORAGE, _TANGENT, _SPACE = 4, 3, 3
 
     def __init__(self, q: Quaternion | None = None) -> None:
         if not isinstance(q, Quaternion | None):

@@ -25,7 +25,7 @@ def is_array(value: object) -> bool:
 
 def expr_of(value: object, what: str = "a value") -> Expr:
     if isinstance(value, Scalar):
-        return value.expr
+        return value._expr
     if isinstance(value, numbers.Real):
         return algebra.number(float(value))
     if getattr(value, "shape", None) == (1, 1):
@@ -41,7 +41,7 @@ def _operator(build: Callable[[Expr, Expr], Expr], *, swapped: bool = False) -> 
             return Matrix(other).applyfunc(lambda entry: method(self, entry))  # type: ignore[return-value]
         if not is_scalar(other):
             return NotImplemented  # type: ignore[no-any-return]
-        return Scalar(build(expr_of(other), self.expr) if swapped else build(self.expr, expr_of(other)))
+        return Scalar(build(expr_of(other), self._expr) if swapped else build(self._expr, expr_of(other)))
 
     return method
 
@@ -65,20 +65,20 @@ def _remainder(a: Expr, b: Expr) -> Expr:
 class Scalar:
     """A real number in a kernel. A comparison gives a Scalar that is 1 or 0, for `where`, `&`, `|` and `~`."""
 
-    __slots__ = ("expr",)
+    __slots__ = ("_expr",)
     __array_ufunc__ = None  # So that a NumPy number on the left leaves the operation to this class.
 
     def __init__(self, value: Expr | Scalar | float = 0.0) -> None:
-        self.expr: Expr = value if isinstance(value, Expr) else expr_of(value)
+        self._expr: Expr = value if isinstance(value, Expr) else expr_of(value)
 
     @classmethod
-    def symbol(cls, name: str) -> Self:
+    def _symbol(cls, name: str) -> Self:
         return cls(ir.var(name, algebra.REAL))
 
     @property
     def is_zero(self) -> bool:
         """Whether it is zero by construction."""
-        return self.expr is algebra.ZERO
+        return self._expr is algebra.ZERO
 
     @classmethod
     def storage_dim(cls) -> int:
@@ -93,7 +93,7 @@ class Scalar:
         return cls(vec[0])
 
     def to_storage(self) -> list[Scalar]:
-        return [Scalar(self.expr)]
+        return [Scalar(self._expr)]
 
     def diff(self, x: Scalar) -> Scalar:
         from forgeline.lang.element.values.manifolds import jacobian
@@ -121,22 +121,22 @@ class Scalar:
     __xor__ = __rxor__ = _connective(Op.XOR)
 
     def __invert__(self) -> Scalar:
-        return Scalar(algebra.flag(algebra.logical(Op.NOT, algebra.truth(self.expr))))
+        return Scalar(algebra.flag(algebra.logical(Op.NOT, algebra.truth(self._expr))))
 
     def __neg__(self) -> Scalar:
-        return Scalar(algebra.neg(self.expr))
+        return Scalar(algebra.neg(self._expr))
 
     def __pos__(self) -> Scalar:
         return self
 
     def __abs__(self) -> Scalar:
-        return Scalar(algebra.function("abs", self.expr))
+        return Scalar(algebra.function("abs", self._expr))
 
     def __hash__(self) -> int:
-        return self.expr.key
+        return self._expr.key
 
     def __bool__(self) -> bool:
-        if (value := algebra.value_of(self.expr)) is None:
+        if (value := algebra.value_of(self._expr)) is None:
             fail(
                 "this value is known only when the kernel runs, so Python cannot branch on it. "
                 "Use el.where(condition, a, b), el.min and el.max, and join conditions with &, | and ~"
@@ -144,12 +144,12 @@ class Scalar:
         return value != 0
 
     def __float__(self) -> float:
-        if (value := algebra.value_of(self.expr)) is None:
+        if (value := algebra.value_of(self._expr)) is None:
             fail("this value is known only when the kernel runs; use el.sqrt, el.sin and so on, not those of math")
         return value
 
     def __repr__(self) -> str:
-        return repr(self.expr)
+        return repr(self._expr)
 
 
 Real = Scalar | float

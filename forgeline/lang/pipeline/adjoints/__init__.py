@@ -37,7 +37,7 @@ class Derivative:
         value, update = key if isinstance(key, tuple) else (key, -1)
         source = source_of(value) or state_of(value, Source, "a key", "a Func, a Buffer, an ImageParam or a Param")
         adjoint = self._adjoints.get((source, update + 1))
-        return Func() if adjoint is None else Func.of(adjoint)
+        return Func() if adjoint is None else Func._of(adjoint)
 
 
 class _Propagation:

@@ -107,8 +107,8 @@ class Reader:
     def _compiled_call(self, called: Any, /, *args: Any, **keywords: Any) -> Any:
         """Tensors cannot be passed to compiled code, so a function that takes any is read as a helper."""
         given = (*args, *keywords.values())
-        if called.source.is_generator and any(isinstance(each, Operators) for each in given):
-            return streams.Items(called, parameters.matched(called.source, list(args), keywords))
+        if called._source.is_generator and any(isinstance(each, Operators) for each in given):
+            return streams.Items(called, parameters.matched(called._source, list(args), keywords))
         if any(isinstance(each, TensorView) for each in given) or not any(isinstance(e, TileValue) for e in given):
             return self.callee(called.py_func)(*args, **keywords)
         return compiled_calls.call(called, args, keywords)
@@ -323,7 +323,7 @@ class _Call:
             body(item)
             return lend()
 
-        take_back(self._reader.call(items.stream.source, {**items.arguments, **lend()}, consume))
+        take_back(self._reader.call(items.stream._source, {**items.arguments, **lend()}, consume))
 
     def _yield(self, item: Any) -> None:
         assert self._consume is not None

@@ -40,14 +40,16 @@ class Items:
         return any(isinstance(each, TensorView) for each in self.arguments.values())
 
     def __iter__(self) -> NoReturn:
-        raise TypeInferenceError(f"{self.stream.source.name} is a stream; in a kernel, only a `for` statement takes it")
+        raise TypeInferenceError(
+            f"{self.stream._source.name} is a stream; in a kernel, only a `for` statement takes it"
+        )
 
 
 def step_through(
     tracer: Tracer, items: Items, namespace: dict[str, Any], state: str, snap: flow.Snap, body: Callable[[Any], None]
 ) -> None:
     """The loop carries the stream's state in the variable that is named `state`."""
-    source, passed, variables = items.stream.source, [], {}
+    source, passed, variables = items.stream._source, [], {}
     for name, value in items.arguments.items():
         if isinstance(value, TileValue):
             if name in source.params or not isinstance(type_ := optional_type(source.annotation(name)), Type):
