@@ -102,7 +102,7 @@ class Buffer(BufferExporter):
         coordinates = access.as_coordinates(key)
         if coordinates is not None:
             return access.load(self._storage, coordinates)
-        from forgeline.lang.embedding import index_buffer  # It imports this module.
+        from forgeline.lang.pipeline.embedding import index_buffer  # It imports this module.
 
         return index_buffer(self, key)
 

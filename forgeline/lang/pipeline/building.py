@@ -11,12 +11,12 @@ from forgeline.contract.target import Target
 from forgeline.lang import tunables
 from forgeline.lang.context import GeneratorContext
 from forgeline.lang.definition import Definition
-from forgeline.lang.embedding import as_buffer, is_array
 from forgeline.lang.expr import Expr, ExprLike, as_number
 from forgeline.lang.param_values import checked_types, checked_value
 from forgeline.lang.pipeline import model
 from forgeline.lang.pipeline.compiling import define_function
 from forgeline.lang.pipeline.declarations import GeneratorParam, Port, declared
+from forgeline.lang.pipeline.embedding import as_buffer, is_array
 from forgeline.lang.pipeline.func import Func
 from forgeline.lang.pipeline.graph import PipelineState
 from forgeline.lang.pipeline.parameters import ImageParam, Param

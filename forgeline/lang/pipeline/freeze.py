@@ -11,10 +11,10 @@ from forgeline.contract.signature import Argument, Role, Signature
 from forgeline.contract.target import Target
 from forgeline.ir import expr as ir
 from forgeline.lang.definition import Definition
-from forgeline.lang.embedding import as_constant, layout
 from forgeline.lang.pipeline import model
 from forgeline.lang.pipeline.body import PipelineBody
 from forgeline.lang.pipeline.checks import check_pipeline
+from forgeline.lang.pipeline.embedding import as_constant, layout
 from forgeline.lang.pipeline.graph import Graph
 from forgeline.lang.pipeline.scope import Scope
 from forgeline.lang.pipeline.state import (

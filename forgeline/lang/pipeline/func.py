@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from forgeline.ir import expr as ir
-from forgeline.lang.embedding import embedded, is_buffer
 from forgeline.lang.enums import DeviceAPI, NameMangling
 from forgeline.lang.expr import Expr, to_ir, wrap
 from forgeline.lang.names import automatic
@@ -15,6 +14,7 @@ from forgeline.lang.overloads import bind
 from forgeline.lang.pipeline import defining, wrappers
 from forgeline.lang.pipeline.calls import FuncRef
 from forgeline.lang.pipeline.compiling import Compilable
+from forgeline.lang.pipeline.embedding import embedded, is_buffer
 from forgeline.lang.pipeline.graph import PipelineState
 from forgeline.lang.pipeline.loops import LoopEditor
 from forgeline.lang.pipeline.parameters import OutputImageParam

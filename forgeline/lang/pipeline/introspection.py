@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from forgeline.lang.embedding import embedded, is_buffer
 from forgeline.lang.enums import ArgumentKind, MemoryType
 from forgeline.lang.expr import Expr, wrap
 from forgeline.lang.names import automatic
+from forgeline.lang.pipeline.embedding import embedded, is_buffer
 from forgeline.lang.pipeline.parameters import (
     Dimension,
     Handle,

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 from forgeline.ir import expr as ir
 from forgeline.ir.types import HANDLE
 from forgeline.lang import promotion
-from forgeline.lang.embedding import as_buffer
 from forgeline.lang.enums import MemoryType, checked
 from forgeline.lang.expr import Expr, ExprLike, as_number, optional_ir, wrap
 from forgeline.lang.names import automatic
 from forgeline.lang.pipeline import wrappers
 from forgeline.lang.pipeline.calls import load_buffer
 from forgeline.lang.pipeline.defining import MAX_DIMENSIONS
+from forgeline.lang.pipeline.embedding import as_buffer
 from forgeline.lang.pipeline.state import ParameterState, ShapeField
 from forgeline.lang.pipeline.variables import as_ranges, checked_label, invariant_index, require_invariant
 from forgeline.lang.sites import fail, wrong_type

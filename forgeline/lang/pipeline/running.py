@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from forgeline.contract.target import Target
 from forgeline.lang.callable import Callable
 from forgeline.lang.definition import Definition
-from forgeline.lang.embedding import as_buffer, is_array, layout
 from forgeline.lang.names import identifier, sort_key
+from forgeline.lang.pipeline.embedding import as_buffer, is_array, layout
 from forgeline.lang.pipeline.freeze import freeze
 from forgeline.lang.pipeline.graph import Graph, PipelineState
 from forgeline.lang.pipeline.parameters import USER_CONTEXT

@@ -11,10 +11,10 @@ from forgeline.ir.module import Routine, shape_var
 from forgeline.ir.visit import rewrite
 from forgeline.lang import routines
 from forgeline.lang import target as public
-from forgeline.lang.embedding import layout
 from forgeline.lang.functions.maths import make_strict
 from forgeline.lang.functions.target_queries import TargetQuery
 from forgeline.lang.names import identifier, owner_of
+from forgeline.lang.pipeline.embedding import layout
 from forgeline.lang.pipeline.graph import Graph
 from forgeline.lang.pipeline.naming import Namespace, VarNames
 from forgeline.lang.pipeline.packets import is_position

@@ -21,11 +21,11 @@ from forgeline.ir.types import Type as IrType
 from forgeline.ir.visit import rewrite
 from forgeline.lang import routines
 from forgeline.lang.definition import Definition
-from forgeline.lang.embedding import embedded
 from forgeline.lang.names import Name
 from forgeline.lang.pipeline import model, running
 from forgeline.lang.pipeline.body import PipelineBody
 from forgeline.lang.pipeline.compiling import FileName, permissive_target, write_file
+from forgeline.lang.pipeline.embedding import embedded
 from forgeline.lang.pipeline.freeze import freeze
 from forgeline.lang.pipeline.graph import Graph, PipelineState
 from forgeline.lang.pipeline.introspection import Parameter, parameter_state
