@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from forgeline.abi.mangle import symbols
-from forgeline.codegen.emit.effort import has_unrolled_scalars
+from forgeline.codegen.emit.effort import has_unrolled_scalars, is_bound_by_memory
 from forgeline.codegen.emit.program import Program
 from forgeline.codegen.host.body import module_metadata
 from forgeline.codegen.host.device import needs_device
@@ -73,6 +73,9 @@ class Artifacts:
         bodies = [module.body, *(other._module.body for _, other in self._shapes if other)]
         if module.is_hoisted:
             program.unit.need_all_passes.clear()
+        if not module.is_scheduled:
+            callees = [callee.body for _, callee in module.callees]
+            program.unit.prefers_wide_vectors = not all(map(is_bound_by_memory, [*bodies, *callees]))
         thorough = not module.is_scheduled or (not module.is_hoisted and any(map(has_unrolled_scalars, bodies)))
         return Optimized(program.unit, called, thorough=thorough, schedules_loops=not module.is_scheduled)
 

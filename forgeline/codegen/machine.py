@@ -98,7 +98,10 @@ def _x86(target: Target, triple: str) -> Machine:
     usual = "skylake-avx512" if target.has("avx512") else "haswell" if target.has("avx2") else "generic"
     tune = target.processor.replace("_", "-") or usual
     cpu = "x86-64" if target.bits == 64 else "pentium4"
-    return Machine(target, "x86", triple, cpu, ("sse2", *_granted(target, _X86_FEATURES)), tune)
+    features = ("sse2", *_granted(target, _X86_FEATURES))
+    if target.has("avx512_cannonlake") and not target.processor:
+        features += ("-slow-3ops-lea",)  # From Ice Lake on, a sum of three terms takes one cycle.
+    return Machine(target, "x86", triple, cpu, features, tune)
 
 
 def _arm(target: Target, triple: str) -> Machine:

@@ -10,6 +10,8 @@ import pytest
 import forgeline as fl
 from forgeline.contract.target import Target
 from forgeline.driver.compile import compile_definition
+from forgeline.ir.stmt import Assert, While
+from forgeline.ir.visit import walk
 from forgeline.lang.script import reading
 from tests.support.scripts import load
 
@@ -18,7 +20,7 @@ SIZE = 40
 HUGE = [2**31 - 1, 2**31 - 9, -(2**31), -(2**31) + 5, 2**30, 2**16]
 
 
-def random_loop(pick):
+def random_loop(pick, *, is_nested=False):
     def index(*names):
         x, y, k = pick(names), pick([*names, "a", "b"]), pick("123")
         return pick(
@@ -53,8 +55,15 @@ def random_loop(pick):
             (["j = b", "for i in range(a):"], "ij", ["if j < 30:", f"    j {pick('+-')}= {step}"]),
         ]
     )
-    body = [*access(*names), *access(*names), *last, "fuel -= 1", "if fuel == 0:", "    break"]
-    lines = ["total, fuel = 0, 60", *heading, *(f"    {line}" for line in body), "return total"]
+    names += "r" * is_nested
+    spent = ["fuel -= 1", "if fuel <= 0:", "    break"]
+    body = [*access(*names), *access(*names), *last, *spent]
+    loop = [*heading, *(f"    {line}" for line in body)]
+    if is_nested:
+        outer, advance = pick([(["for r in range(b):"], []), (["r = a", "while r > 0:"], ["r -= 2"])])
+        loop = [line.replace("range(a)", pick(["range(a)", "range(r)", "range(r, a)"])) for line in loop]
+        loop = [*outer, *(f"    {line}" for line in [*loop, *access("r"), *advance, *spent])]
+    lines = ["total, fuel = 0, 60", *loop, "return total"]
     start = '@fl.function\ndef main(a: int, b: int, data: Annotated[Tensor, InOut(int, "n")]) -> int:\n'
     return start + "".join(f"    {line}\n" for line in lines)
 
@@ -73,10 +82,12 @@ def outcome(function, a, b):
     return result, memory.tolist()
 
 
+@pytest.mark.parametrize("is_nested", [False, True])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_loop_does_what_python_does_and_what_the_checked_loop_does_when_indices_wrap(seed, monkeypatch):
-    pick = random.Random(seed).choice
-    source = random_loop(pick)
+def test_a_random_loop_does_what_python_does_and_what_the_checked_loop_does_when_indices_wrap(
+    seed, is_nested, monkeypatch
+):
+    source = random_loop(random.Random(seed).choice, is_nested=is_nested)
     main = load(source).main
     versioned = main.compile_to_callable()
     monkeypatch.setattr(reading, "version_loops", tuple)
@@ -99,3 +110,20 @@ def test_a_loop_over_offsets_that_only_the_call_knows_is_vectorised():
     """).add
     definition = add._fl_entry.define(Target.parse("arm-64-linux"))
     assert re.search(r"add\s+v\d+\.4s", compile_definition(definition, "add", emit=["assembly"])["assembly"].decode())
+
+
+def test_a_nest_is_checked_once_and_a_row_out_of_range_fails_after_the_rows_before_it():
+    windows = load("""
+        @fl.function
+        def windows(width: int, x: Ints, y: Annotated[Tensor, InOut(int, "m")]) -> None:
+            for i in range(len(y)):
+                for j in range(width):
+                    y[i] += x[i + j]
+    """).windows
+    loops = [each for each in walk(windows._fl_entry.define(Target.parse("host")).body.work) if isinstance(each, While)]
+    unchecked = [each for each in loops if not any(isinstance(inner, Assert) for inner in walk(each.body))]
+    assert any(inner in loops for each in unchecked for inner in each.body)
+    x, y = np.arange(30, dtype=np.int32), np.zeros(20, np.int32)
+    with pytest.raises(fl.ForgelineError, match="index 30 is out of range"):
+        windows.compile_to_callable()(20, x, y)
+    assert y.tolist() == [x[i : i + 20].sum() * (i <= 11) for i in range(20)]

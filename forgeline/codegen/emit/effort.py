@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 
 from forgeline.ir.expr import Op
-from forgeline.ir.stmt import Block, For, Store, written_buffer
-from forgeline.ir.visit import all_exprs, walk
+from forgeline.ir.stmt import Block, For, Store, While, written_buffer
+from forgeline.ir.visit import all_exprs, find, walk
 
 _FEWEST_WORTH_PACKING = 4
+_OPERATIONS_AN_ACCESS, _OPERATIONS_IN_A_FUNCTION = 4, 8
 
 
 def reloads_its_stores(body: Block) -> bool:
@@ -36,3 +37,21 @@ def has_unrolled_scalars(body: Block) -> bool:
             if any(count >= _FEWEST_WORTH_PACKING and name not in vectorised for name, count in counts.items()):
                 return True
     return False
+
+
+def is_bound_by_memory(body: Block) -> bool:
+    """Whether no inner loop does much arithmetic on floats for each element that it moves.
+
+    Then 512-bit vectors lose on some processors, since an array is seldom aligned for them.
+    """
+    loops = [stmt.body for stmt in walk(body) if isinstance(stmt, For | While)]
+    return all(_moves_much(each) for each in loops if not any(isinstance(stmt, For | While) for stmt in walk(each)))
+
+
+def _moves_much(body: Block) -> bool:
+    exprs = all_exprs(body)
+    stored = [stmt.indices[0] for stmt in walk(body) if isinstance(stmt, Store)]
+    indices = [*(each.args[0] for each in find(exprs, Op.LOAD)), *stored]
+    floats = [each for each in find(exprs, Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.INTRINSIC) if each.type.is_float]
+    operations = sum(_OPERATIONS_IN_A_FUNCTION if each.op in (Op.DIV, Op.INTRINSIC) else 1 for each in floats)
+    return operations <= _OPERATIONS_AN_ACCESS * sum(index.op is not Op.CONST for index in indices)

@@ -13,6 +13,7 @@ class Unit:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.need_all_passes: list[str] = []  # Names of functions.
+        self.prefers_wide_vectors = True  # If not, LLVM makes those that it finds best for the processor.
         self._globals: list[str] = []
         self._constants: dict[Value, Value] = {}
         self._declarations: dict[str, str] = {}
@@ -89,7 +90,7 @@ class Unit:
         metadata = [f"{name} = !{{{contents}}}" for contents, name in self._metadata.items()]
         metadata += [f"!{topic} = !{{{', '.join(nodes)}}}" for topic, nodes in self._annotations.items()]
         header = ['source_filename = "forgeline"', f'target triple = "{self.machine.triple}"']
-        attributes = f"attributes #0 = {{ {' '.join(_function_attributes(self.machine))} }}"
+        attributes = f"attributes #0 = {{ {' '.join(_function_attributes(self))} }}"
         return "\n".join(
             [*header, *self._globals, *declarations, *self._definitions.values(), attributes, *metadata, ""]
         )
@@ -100,11 +101,11 @@ def struct(fields: Sequence[Value]) -> Value:
     return Value(f"{{{', '.join(field.type for field in fields)}}}", f"{{{', '.join(map(str, fields))}}}")
 
 
-def _function_attributes(machine: Machine) -> list[str]:
-    attributes = ["nounwind"]
+def _function_attributes(unit: Unit) -> list[str]:
+    machine, attributes = unit.machine, ["nounwind"]
     if machine.tune:
         attributes.append(f'"tune-cpu"="{machine.tune}"')
-    if machine.has("avx512f"):
+    if machine.has("avx512f") and unit.prefers_wide_vectors:
         attributes.append('"prefer-vector-width"="512"')
     if machine.family != "gpu" and machine.target.os == "windows":
         attributes.append("uwtable")

@@ -7,6 +7,9 @@
 
 The copy can be vectorised. A negative index, or one that is out of range, takes the loop as it was, so every store
 before a failed check still happens.
+
+Where the same indices can all be checked before an outer loop, they are checked there first, since that is costly
+beside a short row. Such a test is coarser, so the nest that it refuses still checks before each inner loop.
 """
 
 from __future__ import annotations
@@ -26,17 +29,31 @@ _MOST_UNROLLED_TURNS = 16
 _MOST_STATEMENTS = 600  # Beyond this, the checks are a small part of a turn, and a copy is slow to compile.
 
 
-def version_loops(block: Sequence[Stmt]) -> Block:
-    return tuple(map(_versioned, block))
+def version_loops(block: Sequence[Stmt], *, hoists: bool = True) -> Block:
+    return tuple(_versioned(stmt, hoists=hoists) for stmt in block)
 
 
-def _versioned(stmt: Stmt) -> Stmt:
+def _versioned(stmt: Stmt, *, hoists: bool) -> Stmt:
     if _is_long_loop(stmt):
         assert isinstance(stmt, Region)
         inside = list(walk(tuple(stmt.body)))
-        if len(inside) <= _MOST_STATEMENTS and not any(_is_long_loop(s) or isinstance(s, Yield) for s in inside):
-            return _Loop(stmt).versioned()
-    return map_stmt(stmt, None, version_loops)
+        if len(inside) <= _MOST_STATEMENTS and not any(isinstance(each, Yield) for each in inside):
+            if _is_innermost(stmt):
+                return _Loop(stmt).versioned(stmt)
+            if hoists and (nest := _hoisted(stmt, inside)):
+                return nest.versioned(_versioned(stmt, hoists=False))
+    return map_stmt(stmt, None, lambda block: version_loops(block, hoists=hoists))
+
+
+def _hoisted(outer: Region, inside: Sequence[Stmt]) -> _Loop | None:
+    """If it leaves its inner loops nothing that they could check beforehand."""
+    loops = [_Loop(each) for each in inside if isinstance(each, Region) and _is_innermost(each)]
+    wanted = set[int]().union(*(each.proved for each in loops))
+    return nest if wanted and wanted <= (nest := _Loop(outer)).proved else None
+
+
+def _is_innermost(loop: Region) -> bool:
+    return _is_long_loop(loop) and not any(map(_is_long_loop, walk(tuple(loop.body))))
 
 
 def _is_long_loop(stmt: Stmt) -> bool:
@@ -90,9 +107,7 @@ class _Loop:
         self._steady: dict[_Steady, Needs] = {}
         self._steps: dict[int, list[_Steady]] = {}  # By the identity of a store, as are the next.
         self._faster: dict[int, tuple[Stmt, Needs]] = {}
-        self._indexings: list[Needs] = []
-
-    def versioned(self) -> Stmt:
+        self._indexings: dict[int, Needs] = {}
         before = {
             name: spanning.point(load(name, stores[0].value.type))
             if stores[0] is not None and stores[0].value.type.is_integer
@@ -100,12 +115,20 @@ class _Loop:
             for name, stores in self._writes.items()
         }
         self._through_loop(self._loop, Spans(frozenset(before), before))
-        met = [conditions for conditions in map(self._conditions, self._indexings) if FALSE not in conditions]
-        if not met:
-            return self._loop
-        guard = frozenset[Expr]().union(*met)
+        conditions = {identity: self._conditions(needs) for identity, needs in self._indexings.items()}
+        self._met = {identity: each for identity, each in conditions.items() if FALSE not in each}
+
+    @property
+    def proved(self) -> set[int]:
+        """The identities of the indexings that the guard stands for."""
+        return set(self._met)
+
+    def versioned(self, otherwise: Stmt) -> Stmt:
+        if not self._met:
+            return otherwise
+        guard = frozenset[Expr]().union(*self._met.values())
         fast = self._rewritten(self._loop, guard)
-        return If(all_of(sorted(guard, key=lambda each: each.key)), (fast,), (self._loop,)) if guard else fast
+        return If(all_of(sorted(guard, key=lambda each: each.key)), (fast,), (otherwise,)) if guard else fast
 
     def _rewritten(self, stmt: Stmt, guard: frozenset[Expr]) -> Stmt:
         faster, needs = self._faster.get(id(stmt), (None, frozenset()))
@@ -135,8 +158,8 @@ class _Loop:
             case Indexing(written=written, extent=extent, index=index):
                 span, size = spans.of(written), spans.of(extent)
                 if span.is_bounded and size.low is not None:
-                    self._indexings.append(spanning.within(span, size.low) | size.needs)
-                    self._faster[id(stmt)] = Store(index.data, (), spans.unwrapped(written)), self._indexings[-1]
+                    needs = self._indexings[id(stmt)] = spanning.within(span, size.low) | size.needs
+                    self._faster[id(stmt)] = Store(index.data, (), spans.unwrapped(written)), needs
                 return spans.with_spans({index.data: UNKNOWN})
             case Store(name, (), value):
                 self._note_store(stmt, spans)
