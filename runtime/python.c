@@ -2,7 +2,9 @@
  * read each argument, so there is no code for any one function. Each file uses only those above it. */
 
 #include "core/shared.h"
+#include "python/api.h"
 #include "python/api.c"
+#include "python/dlpack.h"
 #include "python/function.h"
 #include "python/raise.c"
 #include "python/scalars.c"

@@ -64,25 +64,11 @@ static int read_cuda_array(slot_t *slot, PyObject *interface) {
     return pass_array(slot, &array);
 }
 
-typedef struct {
-    void *data;
-    int32_t device_type, device_id;
-    int32_t axes;
-    uint8_t code, bits;
-    uint16_t lanes;
-    const int64_t *shape, *strides; /* strides count elements, and may be NULL */
-    uint64_t byte_offset;
-} dlpack_tensor_t;
-
-typedef struct {
-    uint32_t major, minor;
-    void *manager, *deleter;
-    uint64_t flags;
-    dlpack_tensor_t tensor;
-} dlpack_versioned_t;
-
-enum { DLPACK_CPU = 1, DLPACK_CUDA = 2, DLPACK_PINNED = 3, DLPACK_MANAGED = 13 };
-enum { DLPACK_BOOL = 6, DLPACK_READ_ONLY = 1 };
+static int32_t type_of_dlpack(const dlpack_tensor_t *tensor) {
+    if (tensor->lanes != 1 || tensor->bits % 8) return 0; /* Narrower elements are packed. */
+    if (tensor->code == DLPACK_BOOL) return tensor->bits == 8 ? FL_BOOL : 0;
+    return tensor->code <= FL_CODE_BFLOAT ? make_type(tensor->code, tensor->bits / 8) : 0;
+}
 
 static int read_dlpack_tensor(slot_t *slot, const dlpack_tensor_t *tensor, int is_on_device, int is_read_only) {
     if (!check_axes(slot, tensor->axes)) return 0;
@@ -90,16 +76,31 @@ static int read_dlpack_tensor(slot_t *slot, const dlpack_tensor_t *tensor, int i
     array.address = tensor->data ? (uintptr_t)tensor->data + tensor->byte_offset : 0;
     array.is_on_device = is_on_device;
     array.is_read_only = is_read_only;
-    /* DLPack took its first five type codes from Halide too. */
-    array.type = tensor->lanes != 1 ? 0 : tensor->code == DLPACK_BOOL ? FL_BOOL : tensor->code | tensor->bits << 8;
+    array.type = type_of_dlpack(tensor);
     array.type_text = "one that Forgeline does not have";
     array.axes = tensor->axes;
     array.has_strides = tensor->strides != NULL;
     for (int axis = 0; axis < tensor->axes; axis++) {
         array.shape[axis] = tensor->shape[axis];
-        if (tensor->strides) array.byte_strides[axis] = tensor->strides[axis] * (tensor->bits / 8);
+        if (tensor->strides && __builtin_mul_overflow(tensor->strides[axis], (int64_t)(tensor->bits / 8),
+                                                      &array.byte_strides[axis])) {
+            array.byte_strides[axis] = INT64_MIN; /* which is refused, unless the axis has one element */
+        }
     }
     return pass_array(slot, &array);
+}
+
+/* A producer may answer with another version than was asked for, and with a copy of its array. */
+static int read_versioned_dlpack(slot_t *slot, const dlpack_versioned_t *managed, int is_on_device) {
+    if (managed->major != DLPACK_MAJOR) {
+        return raise_argument(slot, NULL, FL_ERROR_BAD_TYPE, "is in version %u of DLPack, and only %d can be read",
+                              (unsigned)managed->major, (int)DLPACK_MAJOR);
+    }
+    if (managed->flags & DLPACK_COPIED && is_written(slot->argument)) {
+        return raise_argument(slot, NULL, FL_ERROR_GENERIC,
+                              "gives only a copy through DLPack, so the result would be lost. Pass another array.");
+    }
+    return read_dlpack_tensor(slot, &managed->tensor, is_on_device, (managed->flags & DLPACK_READ_ONLY) != 0);
 }
 
 /* Takes over the reference to `keywords`. */
@@ -116,7 +117,7 @@ static PyObject *request_capsule(const slot_t *slot, PyObject *method, int is_on
     PyObject *stream = is_on_device ? py.Py_BuildValue("K", stream_number(slot)) : py.Py_BuildValue("");
     if (!stream) return NULL;
     PyObject *capsule =
-        call_with_keywords(method, py.Py_BuildValue("{sOs(ii)}", "stream", stream, "max_version", 1, 0));
+        call_with_keywords(method, py.Py_BuildValue("{sOs(ii)}", "stream", stream, "max_version", DLPACK_MAJOR, 0));
     if (!capsule && py.PyErr_ExceptionMatches(py.TypeError)) { /* a producer from before DLPack 1.0 */
         py.PyErr_Clear();
         capsule = call_with_keywords(method, py.Py_BuildValue("{sO}", "stream", stream));
@@ -139,8 +140,7 @@ static int read_dlpack(slot_t *slot, PyObject *method) {
     }
     slot->capsule = request_capsule(slot, method, is_on_device);
     if (slot->capsule && py.PyCapsule_IsValid(slot->capsule, "dltensor_versioned")) {
-        const dlpack_versioned_t *managed = py.PyCapsule_GetPointer(slot->capsule, "dltensor_versioned");
-        return read_dlpack_tensor(slot, &managed->tensor, is_on_device, (managed->flags & DLPACK_READ_ONLY) != 0);
+        return read_versioned_dlpack(slot, py.PyCapsule_GetPointer(slot->capsule, "dltensor_versioned"), is_on_device);
     }
     const dlpack_tensor_t *tensor = slot->capsule ? py.PyCapsule_GetPointer(slot->capsule, "dltensor") : NULL;
     return tensor ? read_dlpack_tensor(slot, tensor, is_on_device, 0) : raise_unreadable(slot);

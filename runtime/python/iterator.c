@@ -68,7 +68,6 @@ static void destroy_iterator(PyObject *self) {
 }
 
 static PyObject *iterator_type(void) {
-    enum { SLOT_DEALLOC = 52, SLOT_ITER = 62, SLOT_NEXT = 63, SLOT_METHODS = 64, NO_INSTANTIATION = 1 << 7 };
     static PyMethodDef methods[] = {
         {"close", close_iterator, METH_FASTCALL_WITH_KEYWORDS, "End the stream, and let go of its arrays."},
         {NULL, NULL, 0, NULL},

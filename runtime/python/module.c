@@ -17,7 +17,6 @@ void *fl_py_run(void *module, const char *source, void (*const *functions)(void)
 
 /* The profile is reported at exit, after the interpreter has gone. */
 static void print_to_python(const char *text) {
-    enum { AS_STR = 1 };
     if (!py.Py_IsInitialized()) {
         fputs(text, stdout);
         return;
@@ -26,7 +25,7 @@ static void print_to_python(const char *text) {
     PyObject *file = py.PySys_GetObject("stdout");
     if (file && file != py.None) {
         PyObject *string = py.PyUnicode_FromFormat("%s", text);
-        if (!string || py.PyFile_WriteObject(string, file, AS_STR) != 0) py.PyErr_WriteUnraisable(NULL);
+        if (!string || py.PyFile_WriteObject(string, file, PRINT_AS_STR) != 0) py.PyErr_WriteUnraisable(NULL);
         py.Py_DecRef(string);
     }
     py.PyGILState_Release(gil);
@@ -116,7 +115,7 @@ void *fl_py_create_module(const char *name, const struct fl_py_export *exports) 
     PyModuleDef *definition = malloc(sizeof *definition); /* the interpreter keeps it for good */
     if (!definition) return py.PyErr_NoMemory();
     *definition = (PyModuleDef){.head = {1, NULL}, .name = name, .state_bytes = -1};
-    PyObject *module = py.PyModule_Create2(definition, PYTHON_ABI_VERSION);
+    PyObject *module = py.PyModule_Create2(definition, STABLE_ABI_VERSION);
     PyObject *error_type = module ? create_error_type(name) : NULL;
     const int is_complete = error_type && py.PyModule_AddObjectRef(module, "Error", error_type) == 0 &&
                             add_functions(module, error_type, OWN_EXPORTS) &&

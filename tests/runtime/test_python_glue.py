@@ -1,6 +1,7 @@
 """The Python glue, over functions written in C that show what they were given."""
 
 import contextlib
+import ctypes
 import inspect
 import io
 import math
@@ -206,6 +207,34 @@ def test_a_read_only_array_may_be_read_but_not_written(probe):
     with pytest.raises(probe.Error, match="Output buffer result is read-only"):
         probe.add(result, 1, frozen)
     assert np.array_equal(result, frozen + 1)
+
+
+class EditedDLPack(OnlyDLPack):
+    """Stands for a producer that gives other bytes at an offset in its DLManagedTensorVersioned."""
+
+    def __init__(self, array, offset, content):
+        self.array, self.offset, self.content = array, offset, content
+
+    def __dlpack__(self, **options):
+        capsule = super().__dlpack__(**options)
+        kind = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = kind(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+        ctypes.memmove(tensor + self.offset, self.content, len(self.content))
+        return capsule
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="needs a NumPy with DLPack 1.0")
+def test_dlpack_in_another_version_a_copied_output_and_packed_bits_are_refused(probe):
+    version, flags, element_type = 0, 24, 52
+    result = numbers(2, 2)
+    probe.add(EditedDLPack(numbers(2, 2), flags, b"\2"), 1, result)
+    assert result.tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(probe.Error, match="result gives only a copy"):
+        probe.add(numbers(2, 2), 1, EditedDLPack(result, flags, b"\2"))
+    with pytest.raises(probe.Error, match="source is in version 2 of DLPack"):
+        probe.add(EditedDLPack(numbers(2, 2), version, b"\2"), 1, result)
+    with pytest.raises(probe.Error, match="one that Forgeline does not have"):
+        probe.take_bool(EditedDLPack(np.zeros(8, np.uint8), element_type, b"\1\1"))
 
 
 def test_overlap_is_refused_exactly_when_numpy_finds_it(probe):
