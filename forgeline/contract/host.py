@@ -11,8 +11,8 @@ from pathlib import Path
 
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.features import CUDA_CAPABILITIES, CUDA_CAPABILITY, TUNE
-from forgeline.contract.resources import cache_dir, write_atomically
 from forgeline.contract.target import Target
+from forgeline.contract.user_cache import cached_bytes
 
 _SYSTEMS = {"linux": "linux", "darwin": "osx", "win32": "windows", "android": "android"}
 _MACHINES = {"x86": ("x86", "amd64", "i386", "i686"), "arm": ("arm", "aarch64"), "riscv": ("riscv",)}
@@ -119,12 +119,7 @@ def gpu_archs() -> tuple[int, ...]:
     identity = _gpu_setup()
     if identity is None:
         return ()
-    remembered = cache_dir() / f"gpus-{zlib.crc32(identity.encode()):08x}.txt"
-    answer = _read(remembered)
-    if not answer:
-        answer = _ask_driver()
-        if answer:
-            write_atomically(remembered, answer.encode())
+    answer = cached_bytes(f"gpus/{zlib.crc32(identity.encode()):08x}", lambda: _ask_driver().encode())
     present = [int(word) for word in answer.split() if word.isdigit()]
     usable = {max((known for known in CUDA_CAPABILITIES if known <= actual), default=0) for actual in present}
     return tuple(sorted(usable - {0}))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
+import time
 from collections.abc import Callable
 
 CONTENT = "content"  # a file's bytes
@@ -19,6 +20,7 @@ ENVIRONMENT = "environment"  # all of them
 
 ABSENT = "absent"
 FOLDER = "folder"
+EDITED = "edited while it was being read"
 _SPECIAL = "special"
 
 # The build makes these beside the user's files; a listing that counted them would never settle.
@@ -43,6 +45,13 @@ def file_digest(path: str) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()[:32]
     except OSError:
         return ABSENT
+
+
+def digest_unless_edited(path: str, started: int) -> str:
+    """For a file that can only be hashed after it was read: if it was saved since `started`, it must look changed."""
+    value = file_digest(path)
+    is_newer = value != ABSENT and started < os.stat(path).st_ctime_ns < time.time_ns()
+    return EDITED if is_newer else value
 
 
 def names_in(folder: str) -> list[str]:

@@ -36,12 +36,12 @@ def cache_dir() -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:
-        return _scratch_dir()
-    return folder if os.access(folder, os.W_OK) else _scratch_dir()
+        return scratch_dir()
+    return folder if os.access(folder, os.W_OK) else scratch_dir()
 
 
 @cache
-def _scratch_dir() -> Path:
+def scratch_dir() -> Path:
     """A private folder for this process alone: a shared name under /tmp would let others plant libraries in it."""
     import atexit
     import shutil

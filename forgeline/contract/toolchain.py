@@ -6,6 +6,7 @@ the output's base name into some formats, so a staging path must differ from the
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import Literal
@@ -148,7 +149,8 @@ def first_link_note(platform: Platform) -> str | None:
     marker = cache_dir() / "linked" / f"{identity(platform, platform.cc)[:16]}-{_zig_triple(platform)}"
     if marker.exists():
         return None
-    write_atomically(marker, b"")
+    with contextlib.suppress(OSError):
+        write_atomically(marker, b"")
     return f"the first link for {platform.name} builds its C library, which can take a minute; later links are quick"
 
 

@@ -16,7 +16,8 @@ from pathlib import Path
 
 from forgeline.contract.errors import ForgelineError, Site
 from forgeline.contract.platforms import ZIG, Platform
-from forgeline.contract.resources import cache_dir, toolchains_dir, write_atomically
+from forgeline.contract.resources import toolchains_dir
+from forgeline.contract.user_cache import cached_bytes
 
 ZIG_HEADERS = "{zig_headers}"
 PROJECT_ROOT = "{root}"
@@ -98,10 +99,9 @@ def program_digest(program: Path) -> str:
     """Hash a program's content, once for each state of its file: zig is 150 MB. Any write changes the ctime."""
     status = program.stat()
     state = repr((str(program), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    remembered = cache_dir() / "tools" / hashlib.sha256(state.encode()).hexdigest()[:32]
-    if remembered.is_file():
-        return remembered.read_text(errors="replace")
-    with program.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    write_atomically(remembered, digest.encode())
-    return digest
+
+    def hash_it() -> bytes:
+        with program.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest().encode()
+
+    return cached_bytes(f"programs/{hashlib.sha256(state.encode()).hexdigest()[:32]}", hash_it).decode()

@@ -11,8 +11,9 @@ from pathlib import Path
 from forgeline.contract import runtime_files, toolchain, tools
 from forgeline.contract.catalog import Catalog
 from forgeline.contract.platforms import Platform
-from forgeline.contract.resources import cache_dir, runtime_dir, write_atomically
+from forgeline.contract.resources import runtime_dir
 from forgeline.contract.target import Target
+from forgeline.contract.user_cache import cached_bytes
 
 _SYMBOL_TABLE = 2  # SHT_SYMTAB
 _GLOBAL, _WEAK = 1, 2  # The high half of a symbol's st_info.
@@ -51,13 +52,14 @@ def _compile_part(platform: Platform, part: str) -> bytes:
     digest = hashlib.sha256(repr((command, tools.identity(platform, platform.cc))).encode())
     for path in runtime_files.all_files(sources):
         digest.update(hashlib.sha256(path.read_bytes()).digest())
-    cached = cache_dir() / "runtime-objects" / f"{digest.hexdigest()[:32]}.o"
-    if not cached.is_file():
+
+    def compile_it() -> bytes:
         with tempfile.TemporaryDirectory(prefix="forgeline-") as folder:
             output = Path(folder, "part.o")
             tools.run(platform, [str(output) if word == output.name else word for word in command], sources)
-            write_atomically(cached, output.read_bytes())
-    return cached.read_bytes()
+            return output.read_bytes()
+
+    return cached_bytes(f"runtime-objects/{digest.hexdigest()[:32]}", compile_it)
 
 
 def _combine(platform: Platform, objects: Mapping[str, bytes], command: Callable[[list[str], str], list[str]]) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 import forgeline.lang.public  # noqa: F401  Every generator needs it, so the worker should import it before it forks.
@@ -78,6 +79,11 @@ def _resolved_params(entry: registry.Entry, definition: Definition) -> dict[str,
     }
 
 
+def _warning_text(message: object, category: type[Warning], filename: str, lineno: int, line: str | None = None) -> str:
+    """Python would quote the line, and so make an input of the build file that it is in."""
+    return f"{Site(filename, lineno)}: {category.__name__}: {message}\n"
+
+
 def with_sources(
     sources: Sequence[str],
     job: SourceJob,
@@ -88,6 +94,7 @@ def with_sources(
     tracker = Tracker()
     importer = Importer(tracker, sources, job.folders)
     tracker.start()
+    warnings.formatwarning = _warning_text
     os.environ[DATA_VARIABLE] = json.dumps(job.data)
     try:
         with registry.fresh_job(importer.module_names):

@@ -15,7 +15,8 @@ from forgeline.contract.catalog import Catalog
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.host import host_target
 from forgeline.contract.platforms import Platform
-from forgeline.contract.resources import cache_dir, runtime_dir, write_atomically
+from forgeline.contract.resources import runtime_dir
+from forgeline.contract.user_cache import cached_library
 
 _HEADERS = (runtime_files.PUBLIC_HEADER, "forgeline_internal.h")
 
@@ -27,7 +28,7 @@ def runtime() -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
-        remedy = "Delete that file, or set FL_CACHE_DIR to a folder whose programs may run."
+        remedy = "Set FL_CACHE_DIR to a folder whose programs may run."
         raise ForgelineError(f"cannot load the runtime: {error}. {remedy}") from None
 
 
@@ -44,10 +45,7 @@ def library_path() -> Path:
     """Processes that race to build it each write a whole file, of the same content."""
     platform = Catalog().for_target(host_target())
     name = toolchain.file_name(platform, "shared_library", "forgeline_runtime")
-    path = cache_dir() / "runtime" / _digest(platform, name) / name
-    if not path.is_file():
-        write_atomically(path, _build(platform, name), executable=True)
-    return path
+    return cached_library(f"runtime/{_digest(platform, name)}", name, lambda: _build(platform, name))
 
 
 def _commands(platform: Platform, sources: Path, name: str) -> tuple[list[list[str]], list[str]]:

@@ -18,8 +18,12 @@ import SCons.Node.FS
 import SCons.Script
 
 from forgeline.contract.errors import ForgelineError
+from forgeline_rules import scons_version
 from forgeline_rules.selection import Select, snapshot
-from forgeline_rules.tool import Artifacts, Tool
+
+scons_version.check()
+
+from forgeline_rules.tool import Artifacts, Tool  # noqa: E402  Under another SCons, importing it may itself fail.
 
 __all__ = ["Artifacts", "Environment", "exists", "generate", "select"]
 

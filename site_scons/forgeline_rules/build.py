@@ -49,6 +49,7 @@ def take_over(project: Project) -> None:
                 _finish(project)
 
         with project.reporting():
+            project.refuse_repositories()
             if options.interactive:
                 raise ForgelineError("the rules do not work under --interactive; use `forgeline watch` instead")
             if project.options.query:

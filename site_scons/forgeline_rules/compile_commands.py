@@ -21,8 +21,8 @@ def update_compile_commands(session: Session, *, removing: bool) -> None:
     if built_node(project.top, str(_DATABASE)):
         return
     before: list[dict[str, Any]] = []
-    with contextlib.suppress(OSError, ValueError):
-        before = json.loads(_DATABASE.read_bytes())
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        before = [{**entry} for entry in json.loads(_DATABASE.read_bytes())]
     current = {
         step.key: {
             "directory": project.root,
@@ -37,7 +37,7 @@ def update_compile_commands(session: Session, *, removing: bool) -> None:
     kept = {
         entry["output"]: entry
         for entry in before
-        if entry.get("output") in records and entry["directory"] == project.root
+        if entry.get("output") in records and entry.get("directory") == project.root
     }
     entries = {key: entry for key, entry in kept.items() if key not in current} if removing else kept | current
     after = [entries[key] for key in sorted(entries, key=lambda key: (not key.startswith("build/host/"), key))]

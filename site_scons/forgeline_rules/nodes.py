@@ -16,6 +16,7 @@ import SCons.Node
 import SCons.Node.FS
 import SCons.Script
 
+from forgeline.contract.errors import ForgelineError
 from forgeline_rules.engine.console import Console
 from forgeline_rules.engine.runner import Runner
 from forgeline_rules.engine.staging import remove, remove_empty_folders
@@ -152,8 +153,20 @@ class Nodes:
 
     def _folder(self, path: str) -> Node:
         if path not in self._folders:
+            self._clear_the_way(path)
             self._folders[path] = self._top.Dir(os.path.join(os.curdir, path))
         return self._folders[path]
+
+    def _clear_the_way(self, folder: str) -> None:
+        """A file may stand where a folder must go, such as a program whose name a package has since taken."""
+        root = self._top.get_abspath()
+        while folder and not os.path.lexists(os.path.join(root, folder)):
+            folder = os.path.dirname(folder)
+        if os.path.isdir(os.path.join(root, folder)):
+            return
+        if os.sep not in folder or self.is_dry_run:
+            raise ForgelineError(f"the build needs a folder at {folder}, but a file or a broken link is there; move it")
+        os.unlink(os.path.join(root, folder))
 
 
 def _file_in(folder: Node, name: str) -> Node:

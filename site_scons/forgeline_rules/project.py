@@ -90,6 +90,14 @@ class Project:
         self.patterns_of_aliases[alias] = pattern
         return alias
 
+    def refuse_repositories(self) -> None:
+        """A generator's imports, data and param files are all read from the root, behind SCons's back."""
+        if self.top.getRepositories():
+            raise ForgelineError(
+                "the rules do not work with -Y, --srcdir or Repository(); to build outside the sources, "
+                "link them into a new folder (ln -s SOURCES/* .) and run scons there"
+            )
+
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:
         """End the run on a fault in the user's input, with its message and no traceback."""

@@ -87,6 +87,7 @@ class Tool:
             frame = frame.f_back
         site = Site(frame.f_code.co_filename.removeprefix(self._project.root + os.sep), frame.f_lineno)
         with self._project.reporting(), blame(site):
+            self._project.refuse_repositories()
             yield site
 
     def _node_for_label(self, name: object, **_: object) -> Node | None:

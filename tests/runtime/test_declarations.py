@@ -1,4 +1,4 @@
-"""The runtime declares for itself what it uses of CUDA, Python and DLPack. Here it is held against their own headers."""
+"""What the runtime declares for itself of CUDA, Python and DLPack, held against their own headers."""
 
 import re
 import sysconfig

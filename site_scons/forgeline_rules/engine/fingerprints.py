@@ -46,8 +46,9 @@ class Fingerprints:
     def __init__(self, store: str) -> None:
         self._store = Path(store)
         self._remembered: dict[str, list[str]] = {}
-        with contextlib.suppress(OSError, ValueError):
-            self._remembered = json.loads(self._store.read_bytes())
+        with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
+            stored = json.loads(self._store.read_bytes())
+            self._remembered = {path: [stamp, value] for path, (stamp, value) in stored.items()}
         self._files: dict[str, str] = {}
         self._reads: dict[str, str] = {}
         self._unsaved = False

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from forgeline.contract.errors import ForgelineError
 from forgeline.contract.resources import write_atomically
 
 
@@ -35,10 +36,13 @@ class Journal:
             lines = self._store.read_bytes().split(b"\n")
         except FileNotFoundError:
             lines = []
+        except OSError as error:
+            place = self._store.parent
+            raise ForgelineError(f"cannot read the journal in {place}: {error.strerror}; delete that folder") from None
         for line in filter(None, lines):
             with contextlib.suppress(ValueError, TypeError):  # A torn line costs one step's work.
                 key, fields = json.loads(line)
-                self._apply(key, Record(*fields) if fields else None)
+                self._apply(key, _record(*fields) if fields else None)
         self._lines = len(lines)
         self.has_changed = False
 
@@ -60,6 +64,11 @@ class Journal:
             self.records[key] = record
         else:
             self.records.pop(key, None)
+
+
+def _record(label: str, platform: str, *tables: Mapping[str, str]) -> Record:
+    """Raises TypeError for a line of another shape."""
+    return Record(label, platform, *({**table} for table in tables))
 
 
 def _line(key: str, record: Record | None) -> bytes:

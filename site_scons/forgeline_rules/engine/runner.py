@@ -108,7 +108,7 @@ class Runner:
         for role, content in result.files.items():
             Path(staged[role]).write_bytes(content)
         if edited := self._edited_meanwhile(inputs):
-            inputs |= dict.fromkeys(edited, "edited while it was being read")
+            inputs |= dict.fromkeys(edited, reads.EDITED)
         elif cache and all(self.fingerprints.of_read(read) == value for read, value in result.reads.items()):
             cache.store(step, inputs, staged, result.reads)
         self._commit(step, staged, inputs, result.reads)

@@ -43,7 +43,8 @@ class CompileC(RunTool):
             )
             return blamed(result._replace(error=problem), step)
         paths = [*headers, *self._could_shadow([*headers, *step.inputs])]
-        return result._replace(reads={reads.read_of(reads.CONTENT, path): _digest(path, started) for path in paths})
+        seen = {reads.read_of(reads.CONTENT, path): reads.digest_unless_edited(path, started) for path in paths}
+        return result._replace(reads=seen)
 
     def _could_shadow(self, headers: Sequence[str]) -> Iterator[str]:
         """Places that are searched before the folder in which a header was found, and where none is today."""
@@ -58,10 +59,3 @@ class CompileC(RunTool):
 def _prerequisites(depfile: Path) -> list[str]:
     text = os.fsdecode(depfile.read_bytes()).replace("\\\n", " ").partition("\n")[0].partition(": ")[2]
     return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in _DEPFILE_WORD.findall(text)]
-
-
-def _digest(path: str, compile_started: int) -> str:
-    """Headers can only be hashed after the compile, so one that was saved since it began must look changed."""
-    digest = reads.file_digest(path)
-    is_newer = digest != reads.ABSENT and compile_started < os.stat(path).st_ctime_ns < time.time_ns()
-    return "edited while it was being read" if is_newer else digest

@@ -15,7 +15,12 @@ from forgeline_rules.actions import RunTool
 from forgeline_rules.context import Context, platform_folder
 from forgeline_rules.engine.steps import Graph, Owner, Setting, Step
 from forgeline_rules.kinds.c_compile import CompileC
-from forgeline_rules.kinds.link_checks import LinkChecks, check_distinct_functions, missing_externs
+from forgeline_rules.kinds.link_checks import (
+    LinkChecks,
+    check_distinct_functions,
+    missing_externs,
+    missing_halide_runtime,
+)
 from forgeline_rules.model import Library, link_order
 
 _PACKAGED_LIBRARIES = "../lib"  # where a `Package` puts shared libraries, as seen from its bin/ and lib/
@@ -38,8 +43,12 @@ class _Link(RunTool):
         # Otherwise a shared library would link, and fail only when it is loaded.
         is_lenient = self.platform.target.os in ("linux", "android") and "executable" not in step.outputs
         result = self._run_with(step, setting, ["-Wl,--no-undefined"] if unsupplied and is_lenient else [])
-        missing = missing_externs(unsupplied, result.log, step.owner.label) if result.error else []
-        return Result(error="\n".join(missing)) if missing else result
+        if not result.error:
+            return result
+        if missing := missing_externs(unsupplied, result.log, step.owner.label):
+            return Result(error="\n".join(missing))
+        remedy = missing_halide_runtime(result.log)
+        return result._replace(error=f"{result.error}. {remedy}") if remedy else result
 
 
 def libc_suffix(declared: Platform, used: Platform) -> str:

@@ -24,6 +24,7 @@ from forgeline_rules.engine.explain import COMMAND
 from forgeline_rules.engine.staging import remove
 from forgeline_rules.engine.steps import BUILD_FOLDER, Setting, Step
 from forgeline_rules.kinds.expansion import expand
+from forgeline_rules.kinds.python_reads import run_noting_reads
 from forgeline_rules.model import Kind, Library, Provided
 from forgeline_rules.selection import has_select
 
@@ -41,7 +42,7 @@ class _Shell:
         for path in step.outputs.values():
             remove(path)
             os.makedirs(os.path.dirname(path), exist_ok=True)
-        result = setting.executor.run(self._job, setting.timeout)
+        result = run_noting_reads(self._job, step, setting, setting.timeout)
         missing = [name for name, path in step.outputs.items() if not os.path.exists(path)]
         if missing and not result.error:
             result = result._replace(error=f"cmd did not make {missing[0]}; write to $@ or $(OUTS)")

@@ -14,6 +14,8 @@ from forgeline.contract.symbol_tables import defined_symbols
 from forgeline_rules.labels import Label
 from forgeline_rules.model import Function, Library
 
+_UNDEFINED = r'undefined (?:reference to |symbol: )\W?_?{0}\b|"_{0}", referenced from'
+
 
 def _exports(libraries: Iterable[Library]) -> Iterator[tuple[Library, Function, str]]:
     for library in libraries:
@@ -77,5 +79,12 @@ def missing_externs(unsupplied: Mapping[str, tuple[Label, Site]], log: str, prod
         f"{site}: {label} calls the C function {name}, which nothing in the link of {product} defines; "
         f"add the library that has it to the deps of {label}"
         for name, (label, site) in unsupplied.items()
-        if re.search(rf"undefined (reference to |symbol: )\W?_?{name}\b|\"_{name}\", referenced from", log)
+        if re.search(_UNDEFINED.format(name), log)
     ]
+
+
+def missing_halide_runtime(log: str) -> str:
+    """A remedy, if a failed linker's log complains of functions of Halide's runtime."""
+    names = dict.fromkeys(re.findall(_UNDEFINED.format(r"(halide_\w+)"), log))
+    listed = ", ".join("".join(groups) for groups in names)
+    return listed and f"Forgeline's runtime has no {listed}; forgeline_runtime.h declares its own, with the prefix fl_"

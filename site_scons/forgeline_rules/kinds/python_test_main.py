@@ -1,6 +1,6 @@
 """The program that runs a `PyTest`: with pytest if its files define tests and no main block, and else as a script.
 
-It is run by path, not imported, and afterwards lists the user's files that the test imported or read.
+It is run by path, not imported.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ import traceback
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Any
 
 
 def _statements(source: str) -> list[ast.stmt]:
@@ -72,39 +71,12 @@ class _BuiltModules:
         return PathFinder.find_spec(name, folders)
 
 
-def _watch_opened_files(root: str) -> set[str]:
-    """Returns a set that gathers the project's files as they are opened for reading."""
-    opened: set[str] = set()
-    ignored = ("__pycache__", ".forgeline")
-
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and not isinstance(arguments[0], int) and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            path = os.path.abspath(os.fsdecode(arguments[0]))
-            if path.startswith(root + os.sep) and not any(part in ignored for part in path.split(os.sep)):
-                opened.add(path)
-
-    sys.addaudithook(audit)
-    return opened
-
-
-def _write_reads(root: str, opened: set[str], listing: str) -> None:
-    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    paths = {os.path.normpath(os.path.join(root, file)) for file in files if isinstance(file, str)} | opened
-    users = [path for path in paths if not path.startswith((sys.prefix + os.sep, sys.base_prefix + os.sep + "lib"))]
-    Path(listing).write_text(json.dumps(sorted(path.removeprefix(root + os.sep) for path in users)))
-
-
 def _main() -> int:
     plan, root = json.loads(sys.argv[1]), os.getcwd()
     sys.path[:0] = map(os.path.abspath, plan["folders"])
     sys.path.append(plan["fallback"])
     sys.meta_path.append(_BuiltModules(root, os.path.abspath(plan["built"])))
-    opened = _watch_opened_files(root)
-    try:
-        return _run(plan["name"], plan["sources"], sys.argv[2:])
-    finally:
-        if listing := os.environ.get("FL_TEST_IMPORTS"):
-            _write_reads(root, opened, listing)
+    return _run(plan["name"], plan["sources"], sys.argv[2:])
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from forgeline.contract import reads, tools
+from forgeline.contract import tools
 from forgeline.contract.compiler_digest import compiler_folder
 from forgeline.contract.data import DATA_VARIABLE
 from forgeline.contract.errors import ForgelineError
@@ -22,6 +22,7 @@ from forgeline_rules.engine.explain import COMMAND
 from forgeline_rules.engine.steps import Setting, Step
 from forgeline_rules.kinds.cc import PROGRAM_ATTRIBUTES, analyse_program
 from forgeline_rules.kinds.expansion import expand
+from forgeline_rules.kinds.python_reads import run_noting_reads
 from forgeline_rules.model import Kind, Provided
 
 _TIMEOUT = 600.0
@@ -37,24 +38,19 @@ class _RunTest:
         if self._cannot_run:
             return Result({"report": junit.report(step, Result(), 0, skipped=self._cannot_run)})
         scratch = Path(setting.scratch).absolute()
-        own_report, imports, temporary = scratch / ".report", scratch / ".imports", scratch / ".tmp"
+        own_report, temporary = scratch / ".report", scratch / ".tmp"
         temporary.mkdir()
-        variables = {"XML_OUTPUT_FILE": own_report, "FL_TEST_IMPORTS": imports, "TEST_TMPDIR": temporary}
-        job = CommandJob(
-            self._job.argv, {**self._job.variables, **{name: str(path) for name, path in variables.items()}}
-        )
+        variables = {**self._job.variables, "XML_OUTPUT_FILE": str(own_report), "TEST_TMPDIR": str(temporary)}
         started = time.monotonic()
-        result = setting.executor.run(job, setting.timeout or _TIMEOUT)
+        result = run_noting_reads(CommandJob(self._job.argv, variables), step, setting, setting.timeout or _TIMEOUT)
         if result.was_interrupted:
             return result
         report = junit.checked(own_report, failed=bool(result.error))
         report = report or junit.report(step, result, time.monotonic() - started)
-        modules = json.loads(imports.read_bytes()) if imports.exists() else []
-        seen = {read: reads.observe(read) for read in (reads.read_of(reads.CONTENT, path) for path in modules)}
         if result.error:
             write_atomically(Path(step.key), report)  # No record vouches for it, so the test runs again.
-            return blamed(result._replace(reads=seen), step)
-        return Result({"report": report}, seen)
+            return blamed(result, step)
+        return Result({"report": report}, result.reads)
 
     def command(self, step: Step) -> str:
         return self._cannot_run or shell_line(self._job.variables, self._job.argv)
