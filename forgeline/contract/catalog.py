@@ -18,6 +18,7 @@ from forgeline.contract.resources import toolchains_dir
 from forgeline.contract.target import Target
 from forgeline.contract.toml_file import TomlFile, read_toml
 
+_ALL = "all"
 _LIBCS = ("auto", "glibc", "musl")
 _CXX_FOR = {"cc": "c++", "gcc": "g++", "clang": "clang++"}
 
@@ -50,10 +51,12 @@ class Catalog:
         return self._platforms[name]
 
     def get_all(self, names: str) -> list[Platform]:
-        """Return the platforms of a comma-separated list, each once."""
+        """Return the platforms of a comma-separated list, each once. `all` stands for every one that has a file."""
         listed = [name.strip() for name in names.split(",") if name.strip()]
         if not listed:
             raise ForgelineError(f"no platform is named; choose among {', '.join(self.names)}")
+        if _ALL in listed and _ALL not in self._files:
+            listed = [each for name in listed for each in (self.names if name == _ALL else [name])]
         return [self.get(name) for name in dict.fromkeys(listed)]
 
     def for_target(self, target: Target) -> Platform:

@@ -151,7 +151,8 @@ def first_link_note(platform: Platform) -> str | None:
         return None
     with contextlib.suppress(OSError):
         write_atomically(marker, b"")
-    return f"the first link for {platform.name} builds its C library, which can take a minute; later links are quick"
+    library = f"the C library for {_zig_triple(platform)}"
+    return f"the first link for {platform.name} builds {library}, which can take a minute; later links are quick"
 
 
 def _product_flags(platform: Platform, product: Product, name: str) -> list[str]:

@@ -19,7 +19,7 @@ Forgeline's targets:
   scons tune [//pkg/...]      search for the fastest tunables, and write <name>.tuned.toml
 
 Platforms: {platforms}
-           or a target string, such as arm-64-linux
+           or all, or a target string such as arm-64-linux
 
 SCons's own options: -j N (jobs), -k (keep going), -n (dry run), -q (is all up to date?), -c (clean)
 """

@@ -1,64 +1,22 @@
 """Compiled code on hostile buffer descriptors: it gives the right answer or an error code, and touches nothing else.
 
-Each descriptor is honest about its memory, which lies between unreadable pages; its numbers are as odd as can be.
+FL_FUZZ_ROUNDS=N tries more. The calls are made in a fork of a process that has already used the runtime.
 """
 
 import ctypes
-import os
 import random
+from collections.abc import Iterator
+from typing import Annotated
 
 import numpy as np
 import pytest
 
 import forgeline as fl
-from forgeline.lang.buffer.descriptor import Descriptor
-from tests.differential.buffers import GuardedArray
+from forgeline import In, Out, Tensor
+from forgeline.lang import element as el
+from forgeline.lang import tile as tl
 from tests.differential.isolation import isolated
-
-ROUNDS = int(os.environ.get("FL_FUZZ_ROUNDS", 200))
-LARGEST = 2**31 - 1
-
-
-class Hostile:
-    """A two-dimensional int32 buffer, passed by its descriptor as it stands."""
-
-    def __init__(self, rng, mins, extents):
-        layout = rng.choice(["dense", "dense", "leading", "padded", "flipped", "transposed", "spaced"])
-        self.memory = GuardedArray(np.int32, [max(extent, 1) for extent in extents], layout)
-        self.array, self.mins, self.extents = self.memory.array, mins, extents
-        self.array[...] = np.random.default_rng(rng.randrange(99)).integers(-99, 99, self.array.shape)
-        strides = [stride // 4 for stride in self.array.strides[::-1]]
-        strides = [
-            s if e > 1 else rng.choice([s, 0, LARGEST, -LARGEST - 1]) for s, e in zip(strides, extents, strict=True)
-        ]
-        self._dims = (ctypes.c_int32 * 8)(mins[0], extents[0], strides[0], 0, mins[1], extents[1], strides[1], 0)
-        self._descriptor = Descriptor(host=self.array.ctypes.data, type_bits=32, type_lanes=1, dimensions=2)
-        self._descriptor.dim = ctypes.addressof(self._dims)
-        if rng.random() < 0.05:
-            field, value = rng.choice(
-                [
-                    ("type_code", 77),
-                    ("type_bits", 0),
-                    ("type_lanes", 4),
-                    ("dimensions", -1),
-                    ("dimensions", 3),
-                    ("dim", None),
-                ]
-            )
-            setattr(self._descriptor, field, value)
-
-    def _get_raw_halide_buffer_t(self):
-        return ctypes.addressof(self._descriptor)
-
-    def coordinates(self, dimension):
-        return self.mins[dimension] + np.arange(max(self.extents[dimension], 0), dtype=np.int64)
-
-    def at(self, xs, ys, *, clamped):
-        spots = [given - start for given, start in zip((xs, ys), self.mins, strict=True)]
-        if clamped:
-            spots = [np.clip(each, 0, extent - 1) for each, extent in zip(spots, self.extents, strict=True)]
-        assert all(((each >= 0) & (each < extent)).all() for each, extent in zip(spots, self.extents, strict=True))
-        return self.array[np.ix_(spots[1], spots[0])]
+from tests.faults.hostile import LARGEST, LAYOUTS, ROUNDS, Hostile
 
 
 def stencil(clamped, scale):
@@ -103,3 +61,139 @@ def call_many(function, clamped, scale):
 def test_a_pipeline_at_the_ends_of_the_coordinates(clamped, scale):
     succeeded = isolated(call_many, stencil(clamped, scale), clamped, scale)
     assert isinstance(succeeded, int) and succeeded > ROUNDS // 50, succeeded
+
+
+class Round:
+    """Makes the arguments of one call. Now and then one is not the size that was asked for, or starts far from 0."""
+
+    def __init__(self, rng):
+        self.rng, self.made = rng, []
+
+    def size(self):
+        return self.rng.choice([0, 1, 1, 2, 3, 7, 8, 9, 17, 33, 64, 70])
+
+    def rarely(self, usual, *others):
+        return self.rng.choice(others) if self.rng.random() < 0.05 else usual
+
+    def array(self, *shape, dtype=np.float32, layouts=LAYOUTS):
+        extents = [self.rarely(size, size - 1, size + 1, -1, 0) for size in reversed(shape)]
+        mins = [self.rarely(0, 5, -5, 2**30, LARGEST - 2**20 - 70, -LARGEST - 1, LARGEST) for _ in shape]
+        self.made.append(Hostile(self.rng, mins, extents, dtype, layouts))
+        return self.made[-1]
+
+    def indices(self, count, limit, dtype, layouts=LAYOUTS):
+        made = self.array(count, dtype=dtype, layouts=layouts)
+        made.array[...] = [self.rng.randrange(max(limit, 1)) for _ in made.array]
+        stray = np.int64(self.rng.choice([-1, limit, -limit - 1, LARGEST, -LARGEST - 1])).astype(dtype)
+        made.array[self.rng.randrange(len(made.array))] = stray if self.rng.random() < 0.2 else 0
+        return made
+
+
+@tl.kernel
+def product(
+    a: Annotated[Tensor, In(float, "m k")],
+    b: Annotated[Tensor, In(float, "k n")],
+    out: Annotated[Tensor, Out(float, "m n")],
+    sums: Annotated[Tensor, Out(float, "m")],
+) -> None:
+    for rows, columns in tl.tile(out.shape):
+        total = tl.zeros([rows, columns], dtype=fl.Float(32))
+        for depth in tl.tile(a.shape[1]):
+            total = total + a[rows, depth] @ b[depth, columns]
+        out[rows, columns] = total
+    for rows in tl.tile(a.shape[0]):
+        sums[rows] = a[rows, :].sum(-1)
+
+
+def call_product(function, given):
+    m, k, n = given.size(), given.size(), given.size()
+    a, b, out, sums = given.array(m, k), given.array(k, n), given.array(m, n), given.array(m)
+    function(a, b, out, sums)
+    assert np.array_equal(out.elements, a.elements @ b.elements) and np.array_equal(sums.elements, a.elements.sum(-1))
+
+
+@el.kernel(block_size=32)
+def pick(
+    listed: Annotated[el.Scalar, el.ReadIndexed], stepped: Annotated[el.Scalar, el.ReadStrided]
+) -> tuple[Annotated[el.Scalar, el.WriteStrided], Annotated[el.Scalar, el.WriteSum]]:
+    return listed + stepped, listed
+
+
+def call_pick(function, given):
+    count, packed = given.size(), [*["dense", "leading"] * 9, *LAYOUTS]
+    listed, stepped, out = (given.array(1, size, layouts=packed) for size in (9, 3 * count + 1, 3 * count + 1))
+    indices, total = given.indices(count, 9, np.uint32, packed), given.array(1)
+    extremes = [-1, 0, 2**16, 2**30, LARGEST, -LARGEST - 1]
+    n = given.rarely(count, count + 1, *extremes)
+    ways = [given.rng.choice([(0, 1), (1, 3), (3 * count, -2)]) for _ in "ab"]
+    reading, writing = ([given.rarely(number, *extremes) for number in way] for way in ways)
+    expected = out.elements.flatten()
+    function(listed, indices, stepped, *reading, out, *writing, total, n)
+    read, written = (offset + stride * np.arange(n) for offset, stride in (reading, writing))
+    assert n >= 0 and (read >= 0).all() and (written >= 0).all()
+    values = listed.elements.ravel()[indices.elements[:n]]
+    expected[written] = values + stepped.elements.ravel()[read]
+    assert np.array_equal(out.elements.ravel(), expected) and total.elements[0] == values.sum()
+
+
+@fl.function
+def gather(
+    table: Annotated[Tensor, In(int, "m n")],
+    rows: Annotated[Tensor, In(int, "k")],
+    out: Annotated[Tensor, Out(int, "k n")],
+    shift: int,
+) -> int:
+    for i in range(rows.shape[0]):
+        for j in range(table.shape[1]):
+            out[i, j] = table[rows[i], j + shift]
+    return sum(rows[shift:])
+
+
+def call_gather(function, given):
+    m, n, k = given.size(), given.size(), given.size()
+    table, rows = given.array(m, n, dtype=np.int32), given.indices(k, m, np.int32)
+    out, shift = given.array(k, n, dtype=np.int32), given.rng.choice([0, 0, 0, -1, -n, 1, LARGEST, -LARGEST - 1])
+    result = function(table, rows, out, shift)
+    columns = np.arange(table.elements.shape[1]) + shift
+    assert not out.elements.size or np.array_equal(out.elements, table.elements[rows.elements][:, columns])
+    assert result == rows.elements[shift:].sum(dtype=np.int32)
+
+
+@fl.stream
+def differences(table: Annotated[Tensor, In(int, "m n")], first: int, last: int) -> Iterator[int]:
+    previous = np.zeros(table.shape[1], np.int32)
+    for row in table[first:last]:
+        yield sum(row) - sum(previous)
+        previous[...] = row
+
+
+def call_differences(function, given):
+    table = given.array(given.size(), given.size(), dtype=np.int32)
+    first, last = (given.rng.choice([usual, usual, 2, -2, LARGEST, -LARGEST - 1]) for usual in (0, 99))
+    items = list(function(table, first, last))
+    assert items == np.diff(table.elements[first:last].sum(-1), prepend=0).tolist()
+
+
+def call_in_rounds(function, call):
+    succeeded = 0
+    for seed in range(ROUNDS):
+        given = Round(random.Random(seed))
+        try:
+            call(function, given)
+            succeeded += 1
+        except fl.ForgelineError as error:
+            assert error.code < 0
+        except (AssertionError, IndexError, ValueError) as error:
+            raise AssertionError(f"round {seed}: {[(each.mins, each.extents) for each in given.made]}") from error
+        assert all(each.memory.take() is not None for each in given.made), seed
+    return succeeded
+
+
+@pytest.mark.parametrize(
+    ("kernel", "call"),
+    [(product, call_product), (pick, call_pick), (gather, call_gather), (differences, call_differences)],
+    ids=["tile", "element", "function", "stream"],
+)
+def test_other_kinds_of_entry_point(kernel, call):
+    succeeded = isolated(call_in_rounds, kernel.compile_to_callable(fl.Target("host")), call, cpu_seconds=ROUNDS)
+    assert isinstance(succeeded, int) and ROUNDS // 20 < succeeded < ROUNDS, succeeded

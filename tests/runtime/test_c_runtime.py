@@ -1,9 +1,7 @@
 """The cases in c/, each in a process of its own: plain, under sanitizers, and on a GPU."""
 
 import os
-import platform
 import re
-import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -11,19 +9,14 @@ from pathlib import Path
 import pytest
 
 from forgeline.contract.resources import runtime_dir
+from tests.support.c_runtime import SANITIZERS, sanitizer_prefix
 from tests.support.platforms import program, runner
 
 SOURCES = sorted(Path(__file__).with_name("c").glob("*.c"))
 CASES = {source.stem: re.findall(r"^TEST\((\w+)\)", source.read_text(), re.MULTILINE) for source in SOURCES}
 ALL_CASES = [case for cases in CASES.values() for case in cases]
-FLAVOURS = {
-    "plain": ["-O2"],
-    "address": ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
-    "thread": ["-O1", "-fsanitize=thread"],
-}
+FLAVOURS = {"plain": ["-O2"], **{name: ["-O1", *flags] for name, flags in SANITIZERS.items()}}
 WARNINGS = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
-# The sanitizers of older compilers cannot cope with the address randomisation of newer kernels.
-FIXED_ADDRESSES = ["setarch", platform.machine(), "-R"]
 
 
 @pytest.fixture(scope="module")
@@ -40,16 +33,6 @@ def build(tmp_path_factory):
         return [*prefix, folder / "tests"]
 
     return lambda *how: command_for(*how) or pytest.skip(f"the {how[0]} sanitizer does not run here")
-
-
-def sanitizer_prefix(compile_, folder):
-    """The words under which an empty program runs, or None if it does not."""
-    (folder / "empty.c").write_text("int main(void) { return 0; }\n")
-    if subprocess.run([*compile_, "empty.c", "-o", "empty"], cwd=folder, capture_output=True).returncode == 0:
-        for prefix in [FIXED_ADDRESSES, []] if shutil.which("setarch") else [[]]:
-            if subprocess.run([*prefix, folder / "empty"], capture_output=True).returncode == 0:
-                return prefix
-    return None
 
 
 def check_passes(command, case, **environment):

@@ -2,6 +2,8 @@
 
 import importlib.util
 import itertools
+import platform
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -13,6 +15,12 @@ from forgeline.driver.archive import runtime_objects
 from tests.support.platforms import program
 
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+SANITIZERS = {
+    "address": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
+    "thread": ["-fsanitize=thread"],
+}
+# The sanitizers of older compilers cannot cope with the address randomisation of newer kernels.
+FIXED_ADDRESSES = ["setarch", platform.machine(), "-R"]
 
 
 def halide_include():
@@ -25,6 +33,16 @@ def compile_in(folder, compiler, *arguments):
         [program(compiler), f"-I{runtime_dir()}", *arguments], cwd=folder, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+def sanitizer_prefix(compile_, folder):
+    """The words under which an empty program runs, or None if it does not."""
+    (folder / "empty.c").write_text("int main(void) { return 0; }\n")
+    if subprocess.run([*compile_, "empty.c", "-o", "empty"], cwd=folder, capture_output=True).returncode == 0:
+        for prefix in [FIXED_ADDRESSES, []] if shutil.which("setarch") else [[]]:
+            if subprocess.run([*prefix, folder / "empty"], capture_output=True).returncode == 0:
+                return prefix
+    return None
 
 
 def runtime_for_linking(folder, target, python=False):

@@ -123,6 +123,11 @@ class Project:
 FORGELINE = (sys.executable, "-P", "-c", "import sys, forgeline.cli; sys.exit(forgeline.cli.main())")
 
 
+def files_shown(page):
+    """The blocks of a page of the docs that start by naming a file."""
+    return {name: text for text, name in re.findall(r"```\w+\n((?:#|//) (\S+)\n.*?)```", page, re.DOTALL)}
+
+
 def finish(process, status=0):
     """Wait for a process, and check its exit status unless that is None."""
     try:
