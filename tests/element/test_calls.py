@@ -151,3 +151,32 @@ def test_a_stream_calls_kernels_between_its_items(target):
 
     frames = np.float32([[2, 4], [0, 1], [1, 0]])
     assert list(energies.compile_to_callable(target)(frames)) == [4 + 16, 1 + 9, 2.25 + 2.25]
+
+
+@fl.function
+def slope(step: tuple[float, float]) -> float:
+    return step[1] / step[0]
+
+
+def test_kernels_pass_tuples_to_a_function_and_take_none_themselves():
+    @el.kernel
+    def on_elements(x: Given) -> Result:
+        return slope((x, 6))
+
+    @tl.kernel
+    def on_tiles(x: updated("n")):
+        for t in tl.tile(x.shape[0]):
+            x[t] = slope((x[t], 6))
+
+    @tl.kernel
+    def on_a_tuple(x: updated("n"), step: tuple[float, float]):
+        pass
+
+    rows = np.float32([[1, 2, 3]] * 3)
+    on_elements(rows[:1].copy(), rows[:1], 3)
+    on_tiles(rows[1])
+    on_tiles.ref(rows[2])
+    assert rows.tolist() == [[6, 3, 2]] * 3
+    for run in (on_a_tuple, on_a_tuple.ref):
+        with pytest.raises(fl.ForgelineError, match="'step' is a tuple; a kernel takes each scalar by itself"):
+            run(rows[0], (1, 2))

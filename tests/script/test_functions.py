@@ -361,3 +361,25 @@ def test_a_failure_inside_a_pipeline_fails_the_pipeline(target):
     assert np.asarray(f.realize([8], fl.Target(target))).tolist() == [0, 0, 0, 0, 0, 0, 6, 7]
     with pytest.raises(fl.ForgelineError):
         np.asarray(f.realize([12], fl.Target(target)))
+
+
+def test_a_tuple_is_an_argument_whose_members_are_exported_one_by_one():
+    names = load("""
+        @fl.function(inline=False)
+        def weigh(box: tuple[tuple[int, int], float], extra: tuple[int, int] = (0, 1), *, power: int = 1) -> float:
+            (width, height), density = box
+            return (width * height + extra[1]) * density**power
+
+        @fl.stream
+        def sides(size: tuple[int, int]) -> Iterator[float]:
+            for side in size:
+                yield weigh(((side, 2), 0.5))
+    """)
+    weigh, box, x = names.weigh, ((2, 3), 0.5), fl.Var()
+    assert weigh(box, power=2) == weigh.py_func(box, power=2) == 1.75
+    assert weigh.descriptor.argument_names == ("box_0", "box_1", "box_2", "extra_0", "extra_1")
+    assert weigh.compile_to_callable()(2, 3, 0.5, 0, 4) == weigh(extra=(0, 4), box=box) == 5
+    assert list(names.sides((1, 4))) == [1.5, 4.5]
+    assert list(fl.lambda_func(x, weigh(((x, 3), 0.5))).realize([3])) == [0.5, 2, 3.5]
+    with pytest.raises(fl.ForgelineError, match=r"test_functions.py:\d+: argument 'box' of weigh must be a tuple"):
+        weigh((2, 3, 0.5))

@@ -38,6 +38,7 @@ BODIES = {
 SOURCES = {
     "@fl.function #\ndef main(n: int):\n    return n, (n, n)": "tuples within a tuple",
     "@fl.function\ndef main(n): #\n    return n": "argument 'n' must be annotated",
+    "@fl.function\ndef main(p: tuple[int, int], p_1: int): #\n    pass": "is passed as 'p_1'; rename one",
     "@fl.function\ndef main(*n: int): #\n    pass": "no \\*args",
     "@fl.function\ndef main(*, n=[1]): #\n    pass": "cannot be a param",
     "@fl.function #\ndef main(n: int):\n    yield n": "needs @fl.stream",

@@ -14,6 +14,7 @@ from forgeline.ir.expr import ZERO, Expr, Op, address_of, call, eq, select
 from forgeline.ir.stmt import Assert, Evaluate, Fault
 from forgeline.ir.types import HANDLE, INT32, Type
 from forgeline.ir.visit import find
+from forgeline.lang import callable as native
 from forgeline.lang.fragments import Fragment
 from forgeline.lang.outside.calls import Extern
 from forgeline.lang.registry import Entry
@@ -67,6 +68,8 @@ def read_call(frame: Frame, callee: Value, args: list[Value], keywords: dict[str
         return scalars.converted(args[0], type_)
     if isinstance(callee, FunctionType) and home not in ("forgeline", "numpy", *sys.stdlib_module_names):
         return _helper(frame, callee, args, keywords)
+    if isinstance(callee, native.Callable):
+        raise ForgelineError("a Callable is compiled already; call the kernel, or fl.function(the generator's class)")
     remedies = {"forgeline": "; convert with int(), float() or np.uint8()", "numpy": "; for scalars there is `math`"}
     label = "a function of pipelines" if home == "forgeline" else name or describe(callee)
     raise ForgelineError(f"{label} cannot be called in compiled Python{remedies.get(home, '')}")
@@ -143,7 +146,14 @@ def _apart(code: Code, callees: Callees, compiled: Compiled, arguments: dict[str
     if is_new:
         callees.bodies[symbol] = compiled._body_apart(params, callees)
     results = () if result_type is None else values.variables(code, "result", result_type)
-    _call(code, symbol, source.name, signature, [*arguments.values(), code.call_depth + 1], leaves(results))
+    _call(
+        code,
+        symbol,
+        source.name,
+        signature,
+        [*parameters.spread(source, arguments).values(), code.call_depth + 1],
+        leaves(results),
+    )
     return None if result_type is None else results
 
 

@@ -9,27 +9,24 @@ from forgeline.contract.errors import ForgelineError
 from forgeline.ir import expr as ir
 from forgeline.ir.module import Routine, result_buffer
 from forgeline.ir.stmt import Allocate, Assert, Block, If, Store
-from forgeline.ir.types import Type
 from forgeline.ir.visit import map_stmts, replace_nodes, substitute
 from forgeline.lang import routines
 from forgeline.lang.expr import ExprLike, to_ir, wrap
-from forgeline.lang.script import values
-from forgeline.lang.script.annotations import optional_type, tensor_use
+from forgeline.lang.script import parameters, values
 from forgeline.lang.script.reading import read_routine
+from forgeline.lang.script.sizes import tensor_uses
 from forgeline.lang.script.source import Source
 
 
 def call_on_expressions(source: Source, arguments: Mapping[str, object]) -> Any:
-    """An Expr, or a tuple of them."""
+    """An Expr, or a tuple of them. The arguments are `spread`."""
     passed: list[ir.Expr] = []
-    symbolic = dict(arguments)
+    symbolic, types, tensors = dict(arguments), parameters.scalar_types(source), tensor_uses(source)
     for name, value in arguments.items():
-        annotation = source.annotation(name)
-        if tensor_use(annotation) or (name in source.params and isinstance(value, ExprLike)):
+        if name in tensors or (name in source.params and isinstance(value, ExprLike)):
             raise ForgelineError(f"in a pipeline, {source.name} can take only scalars, and constants for its params")
         if isinstance(value, ExprLike):
-            type_ = optional_type(annotation)
-            passed.append(values.coerced(to_ir(value), type_, f"'{name}'") if isinstance(type_, Type) else to_ir(value))
+            passed.append(values.coerced(to_ir(value), types[name], f"'{name}'"))
             symbolic[name] = ir.var(f"{name}$", passed[-1].type)
     routine, type_ = read_routine(source, symbolic)
     results = iter(as_expressions(routine, passed) or routines.calls(routine, passed))

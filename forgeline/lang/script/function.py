@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -168,18 +169,38 @@ class Function(_Runner, Compiled):
 
     def __call__(self, /, *args: object, **keywords: object) -> Any:
         """On a pipeline's expressions, give an expression. On numbers and arrays, compile once and run."""
+        if self._takes_tuples:
+            args, keywords = (), self._spread(args, keywords)
+        return self._call_spread(args, keywords)
+
+    @functools.cached_property
+    def _takes_tuples(self) -> bool:
+        return bool(parameters.tuple_types(self._source))
+
+    def _spread(self, args: Sequence[object], keywords: Keywords) -> Keywords:
+        with blame(user_site()):
+            return parameters.spread(self._source, parameters.matched(self._source, list(args), keywords))
+
+    def _by_name(self, args: Sequence[object], keywords: Keywords) -> Keywords:
+        return dict(keywords) if self._takes_tuples else self._spread(args, keywords)
+
+    def _call_plain(self, spread: Keywords) -> Any:
+        bound = inspect.BoundArguments(self._source.signature, parameters.gathered(self._source, spread))
+        return self._source.function(*bound.args, **bound.kwargs)
+
+    def _call_spread(self, args: Sequence[object], keywords: Keywords) -> Any:
+        """If it takes tuples, all its arguments are among the keywords, with each tuple's members in its place."""
         if compiled := self._find(args, keywords):
             return compiled(*args, **keywords)
         if tiles := [each for each in (*args, *keywords.values()) if hasattr(type(each), "_fl_call")]:
-            return tiles[0]._fl_call(self, args, keywords)  # type: ignore[attr-defined]
+            return tiles[0]._fl_call(self, (), self._by_name(args, keywords))  # type: ignore[attr-defined]
         with blame(user_site()):
             if self._source.is_generator:
                 raise ForgelineError("a pipeline cannot call a stream; call a function that loops over it")
-            return call_on_expressions(self._source, parameters.matched(self._source, list(args), keywords))
+            return call_on_expressions(self._source, self._by_name(args, keywords))
 
     def _params_of(self, args: Sequence[object], keywords: Keywords) -> Keywords | None:
-        with blame(user_site()):
-            arguments = parameters.matched(self._source, list(args), keywords)
+        arguments = self._by_name(args, keywords)
         if any(isinstance(value, ExprLike) or hasattr(type(value), "_fl_call") for value in arguments.values()):
             return None
         params = {name: arguments.pop(name) for name in self._source.params}

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from forgeline.contract.errors import ForgelineError
 from forgeline.ir.expr import as_index
+from forgeline.ir.types import Type
 from forgeline.lang.script import arrays
-from forgeline.lang.script.annotations import TensorUse, optional_type, tensor_use
+from forgeline.lang.script.annotations import TensorUse, ValueType, leaves, optional_type, tensor_use
 from forgeline.lang.script.arrays import View
 from forgeline.lang.script.frame import Frame
 from forgeline.lang.script.scalars import Value, describe
 from forgeline.lang.script.sizes import named_sizes, tensor_uses
 from forgeline.lang.script.source import Source
+from forgeline.lang.script.values import mapped
 
 
 def matched(source: Source, args: list[Value], keywords: Mapping[str, Value]) -> dict[str, Value]:
@@ -23,6 +26,52 @@ def matched(source: Source, args: list[Value], keywords: Mapping[str, Value]) ->
         raise ForgelineError(f"cannot call {source.name}: {error}") from None
     bound.apply_defaults()
     return dict(bound.arguments)
+
+
+def tuple_types(source: Source) -> dict[str, ValueType]:
+    """Those of the arguments that are tuples."""
+    types = {name: _declared(source, name) for name in source.signature.parameters}
+    return {name: type_ for name, type_ in types.items() if isinstance(type_, tuple)}
+
+
+def _declared(source: Source, name: str) -> ValueType | None:
+    annotation = source.annotation(name)
+    return None if name in source.params or tensor_use(annotation) else optional_type(annotation)
+
+
+def members(name: str, type_: ValueType) -> dict[str, Type]:
+    """Outside compiled Python, each scalar of a tuple is an argument."""
+    return (
+        {f"{name}_{at}": leaf for at, leaf in enumerate(leaves(type_))} if isinstance(type_, tuple) else {name: type_}
+    )
+
+
+def scalar_types(source: Source) -> dict[str, Type]:
+    """Of the run-time scalars, by their names in `spread`."""
+    types = {name: _declared(source, name) for name in source.signature.parameters}
+    return {key: leaf for name, type_ in types.items() if type_ for key, leaf in members(name, type_).items()}
+
+
+def spread(source: Source, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """With each tuple's members in its place."""
+    types, flat = tuple_types(source), dict[str, Any]()
+    for name, value in arguments.items():
+        if name not in types:
+            flat[name] = value
+        elif mapped(lambda _: None, value) == mapped(lambda _: None, types[name]):
+            flat |= zip(members(name, types[name]), leaves(value), strict=True)
+        else:
+            raise ForgelineError(f"argument '{name}' of {source.name} must be a tuple of the form {types[name]}")
+    return flat
+
+
+def gathered(source: Source, flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse of `spread`."""
+    arguments = dict(flat)
+    for name, type_ in tuple_types(source).items():
+        names = iter(members(name, type_))
+        arguments[name] = mapped(lambda _, names=names: arguments.pop(next(names)), type_)
+    return arguments
 
 
 def checked_tensor(source: Source, name: str, use: TensorUse, value: Value) -> View:

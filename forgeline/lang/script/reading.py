@@ -41,13 +41,18 @@ DEPTH = Argument("depth$", "scalar", INT32.name)
 
 def declared_arguments(source: Source) -> list[Argument]:
     """An array's type is empty where a param gives it."""
-    arguments = []
+    arguments, tuples = [], parameters.tuple_types(source)
     for name, parameter in source.signature.parameters.items():
         with blame(source.parameter_site(name)):
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise ForgelineError(f"{source.name} must name each of its arguments, with no *args or **keywords")
             checked_name(name, "an argument or a param", source.parameter_site(name))
-            if name not in source.params:
+            if name in tuples:
+                members = parameters.members(name, tuples[name])
+                if taken := members.keys() & source.signature.parameters:
+                    raise ForgelineError(f"a member of the tuple '{name}' is passed as '{min(taken)}'; rename one")
+                arguments += [Argument(member, "scalar", type_.name) for member, type_ in members.items()]
+            elif name not in source.params:
                 arguments.append(_argument(parameter, source.annotation(name)))
     return arguments
 
@@ -123,6 +128,7 @@ def read(source: Source, signature: Signature, params: Mapping[str, object], cal
                 code.call_depth = given.pop(DEPTH.name)
                 limit = f"calls are nested more than {MOST_CALLS_UNDER_WAY} deep"
                 code.check(le(code.call_depth, MOST_CALLS_UNDER_WAY), Fault.TOO_DEEP, limit)
+            given = parameters.gathered(source, given)
             arguments = parameters.check_shapes(frame, given | {name: params[name] for name in source.params})
         finish = _stream if source.is_generator else _function
         body = finish(frame, arguments, signature, tuple(checks))
@@ -188,11 +194,13 @@ def _stream(frame: Frame, arguments: Mapping[str, Value], signature: Signature, 
 
 
 def read_routine(source: Source, arguments: Mapping[str, Value]) -> tuple[Routine, ValueType]:
-    """The run-time values among the arguments are variables, which become its parameters."""
+    """The arguments are `spread`. The run-time values among them are variables, which become its parameters."""
     code = Code(None)
     frame = Frame(code, source)
     with deep_recursion(), blame(source.site):
-        type_ = _stored_result(code, read_body(frame, parameters.check_shapes(frame, arguments)))
+        type_ = _stored_result(
+            code, read_body(frame, parameters.check_shapes(frame, parameters.gathered(source, arguments)))
+        )
         if type_ is None:
             raise ForgelineError(f"{source.name} returns nothing, so a pipeline or a kernel has no use for it")
         inputs = tuple(value for value in arguments.values() if isinstance(value, Expr))

@@ -14,7 +14,7 @@ from forgeline.ir.module import CAPACITY_BUFFER, COUNT_BUFFER, Routine, result_b
 from forgeline.ir.stmt import Return, Stmt, Store
 from forgeline.ir.types import INT32, Type
 from forgeline.ir.visit import map_stmts
-from forgeline.lang.script import machine, reading
+from forgeline.lang.script import machine, parameters, reading
 from forgeline.lang.script.annotations import ValueType, leaves
 from forgeline.lang.script.calls import read_body
 from forgeline.lang.script.code import Code, Local
@@ -31,9 +31,10 @@ class Steps(NamedTuple):
 
 
 def read_steps(source: Source, arguments: Mapping[str, Value]) -> Steps:
-    """The run-time values among the arguments are variables, which become the routines' first parameters."""
+    """The arguments are `spread`. Those that are variables become the routines' first parameters."""
     inputs, item = tuple(each for each in arguments.values() if isinstance(each, Expr)), reading.declared_result(source)
     assert item is not None
+    arguments = parameters.gathered(source, arguments)
     with deep_recursion(), blame(source.site):
         return Steps(_count(source, arguments, inputs), _step(source, arguments, inputs, item), item)
 

@@ -11,7 +11,7 @@ from forgeline.ir.module import Routine
 from forgeline.lang import routines
 from forgeline.lang.expr import to_ir, wrap
 from forgeline.lang.outside.calls import Extern
-from forgeline.lang.script import parameters, values
+from forgeline.lang.script import values
 from forgeline.lang.script.embedding import call_on_expressions
 from forgeline.lang.script.function import Function
 from forgeline.lang.tile import program as p
@@ -23,20 +23,20 @@ from forgeline.lang.tile.value import TileValue
 from forgeline.lang.types import Type
 
 
-def call(called: Function | Extern, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def call(called: Function | Extern, args: Sequence[Any], arguments: Mapping[str, Any]) -> Any:
+    """An outside function takes `args`, and one of ours its `spread` arguments."""
     if isinstance(called, Extern):
         return call_routine(called.routine(), args, _on_numbers(called))[0]
-    arguments = parameters.matched(called._source, list(args), keywords)
     tiles = {name: value for name, value in arguments.items() if isinstance(value, TileValue)}
     if called._source.is_generator:
-        return called(**{**arguments, **{name: _number(called, each) for name, each in tiles.items()}})
+        return called._call_spread((), {**arguments, **{name: _number(called, each) for name, each in tiles.items()}})
 
     def on_elements(*elements: Expr) -> Any:
         given = {**arguments, **dict(zip(tiles, map(wrap, elements), strict=True))}
         return values.mapped(to_ir, call_on_expressions(called._source, given))
 
     def on_numbers(*numbers: object) -> Any:
-        return called(**{**arguments, **dict(zip(tiles, numbers, strict=True))})
+        return called._call_spread((), {**arguments, **dict(zip(tiles, numbers, strict=True))})
 
     return _each(Callee(on_elements, on_numbers), [rounded(each, each.type) for each in tiles.values()])
 

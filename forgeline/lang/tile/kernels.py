@@ -26,6 +26,8 @@ class _Blueprint(function.Blueprint):
 
     def own_params(self, name: str, settings: Mapping[str, Setting]) -> dict[str, object]:
         """Those that are not knobs."""
+        for tuple_ in parameters.tuple_types(self.source):
+            fail(f"'{tuple_}' is a tuple; a kernel takes each scalar by itself", self.source.parameter_site(tuple_))
         declared = {param.name for param in self.params()}
         if taken := next((key for key in KEYS if key in declared), None):
             fail(

@@ -184,9 +184,8 @@ class Operators:
 
     def _fl_call(self, called: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """A compiled or outside function that Python itself calls on a tile or a tensor comes here."""
-        given = (*args, *keywords.values())
-        if hasattr(called, "py_func") and any(isinstance(e, Operators) and not isinstance(e, TileValue) for e in given):
-            return called.py_func(*args, **keywords)
+        if any(isinstance(each, Operators) and not isinstance(each, TileValue) for each in keywords.values()):
+            return called._call_plain(keywords)
         return importlib.import_module("forgeline.lang.tile.compiled_calls").call(called, args, keywords)
 
     @property

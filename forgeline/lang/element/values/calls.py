@@ -19,7 +19,6 @@ from forgeline.lang.element.values.kinds import is_symbolic
 from forgeline.lang.element.values.scalars import Scalar, expr_of
 from forgeline.lang.outside.calls import Extern
 from forgeline.lang.script import embedding, parameters, values
-from forgeline.lang.script.annotations import optional_type
 from forgeline.lang.script.reading import read_routine
 from forgeline.lang.script.source import Source
 from forgeline.lang.sites import fail, user_site
@@ -27,16 +26,15 @@ from forgeline.lang.sites import fail, user_site
 _ARITHMETIC = (Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MIN, Op.MAX)
 
 
-def call(called: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def call(called: Any, args: Sequence[Any], arguments: Mapping[str, Any]) -> Any:
     """A Scalar, or tuples of them. Each argument is converted to the type that the function declares."""
     with blame(user_site()):
         if isinstance(called, Extern):
             called.check_count(args)
             routine, type_, passed = called.routine(), called.result, list(args)
         else:
-            arguments = parameters.matched(called._source, list(args), keywords)
             variables = {name: _variable(called._source, name) for name, each in arguments.items() if is_symbolic(each)}
-            routine, type_ = read_routine(called._source, arguments | variables)  # type: ignore[assignment]
+            routine, type_ = read_routine(called._source, {**arguments, **variables})  # type: ignore[assignment]
             passed = [arguments[name] for name in variables]
     reals = [expr_of(each, f"an argument of {routine.name}") for each in passed]
     results = (ir.node(Op.CALL, algebra.REAL, each.args, each.data) for each in routines.calls(routine, reals))
@@ -46,8 +44,7 @@ def call(called: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
 def _variable(source: Source, name: str) -> Expr:
     if source.is_generator:
         fail(f"{source.name} is a stream; in an element kernel, call an @fl.function that loops over it")
-    type_ = optional_type(source.annotation(name))
-    if name in source.params or not isinstance(type_, Type):
+    if (type_ := parameters.scalar_types(source).get(name)) is None:
         fail(f"in an element kernel, {source.name} can take only scalars, and constants for its params")
     return ir.var(f"{name}$", type_)
 

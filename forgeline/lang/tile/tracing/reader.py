@@ -106,12 +106,13 @@ class Reader:
 
     def _compiled_call(self, called: Any, /, *args: Any, **keywords: Any) -> Any:
         """Tensors cannot be passed to compiled code, so a function that takes any is read as a helper."""
-        given = (*args, *keywords.values())
+        arguments = called._spread(args, keywords)
+        given = arguments.values()
         if called._source.is_generator and any(isinstance(each, Operators) for each in given):
-            return streams.Items(called, parameters.matched(called._source, list(args), keywords))
+            return streams.Items(called, arguments)
         if any(isinstance(each, TensorView) for each in given) or not any(isinstance(e, TileValue) for e in given):
             return self.callee(called.py_func)(*args, **keywords)
-        return compiled_calls.call(called, args, keywords)
+        return compiled_calls.call(called, (), arguments)
 
     def _is_readable(self, function: FunctionType) -> bool:
         """Any other helper is simply called, which does for all that has no run-time loop or branch."""
@@ -323,7 +324,8 @@ class _Call:
             body(item)
             return lend()
 
-        take_back(self._reader.call(items.stream._source, {**items.arguments, **lend()}, consume))
+        source = items.stream._source
+        take_back(self._reader.call(source, {**parameters.gathered(source, items.arguments), **lend()}, consume))
 
     def _yield(self, item: Any) -> None:
         assert self._consume is not None

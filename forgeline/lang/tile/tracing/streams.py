@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from forgeline.ir.expr import var
-from forgeline.ir.types import Type
-from forgeline.lang.script.annotations import leaves, optional_type
+from forgeline.lang.script.annotations import leaves
 from forgeline.lang.script.function import Function
+from forgeline.lang.script.parameters import scalar_types
 from forgeline.lang.script.stepping import read_steps
 from forgeline.lang.script.values import mapped
 from forgeline.lang.tile.compiled_calls import call_routine, stream_argument
@@ -30,7 +30,7 @@ from forgeline.lang.tile.value import TileValue
 
 @dataclass(frozen=True)
 class Items:
-    """What calling a stream gives."""
+    """What calling a stream gives. The arguments are `spread`."""
 
     stream: Function
     arguments: Mapping[str, Any]
@@ -52,7 +52,7 @@ def step_through(
     source, passed, variables = items.stream._source, [], {}
     for name, value in items.arguments.items():
         if isinstance(value, TileValue):
-            if name in source.params or not isinstance(type_ := optional_type(source.annotation(name)), Type):
+            if (type_ := scalar_types(source).get(name)) is None:
                 wanted = "a constant" if name in source.params else "a tensor, or a view made outside the loops"
                 raise TypeInferenceError(f"'{name}' of {source.name} must be {wanted}")
             passed.append(stream_argument(items.stream, value))
