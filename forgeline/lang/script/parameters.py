@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from forgeline.contract.errors import ForgelineError
+from forgeline.contract.errors import ForgelineError, blame
 from forgeline.ir.expr import as_index
 from forgeline.ir.types import Type
 from forgeline.lang.script import arrays
@@ -35,8 +35,9 @@ def tuple_types(source: Source) -> dict[str, ValueType]:
 
 
 def _declared(source: Source, name: str) -> ValueType | None:
-    annotation = source.annotation(name)
-    return None if name in source.params or tensor_use(annotation) else optional_type(annotation)
+    with blame(source.parameter_site(name)):
+        annotation = source.annotation(name)
+        return None if name in source.params or tensor_use(annotation) else optional_type(annotation)
 
 
 def members(name: str, type_: ValueType) -> dict[str, Type]:
