@@ -13,7 +13,8 @@ from forgeline.lang import registry, tunables
 from forgeline.lang.decorated import Decorated, is_on_gpu
 from forgeline.lang.definition import Definition
 from forgeline.lang.registry import Setting
-from forgeline.lang.script import function, parameters, reading
+from forgeline.lang.script import parameters, reading
+from forgeline.lang.script.blueprint import Blueprint, implied_params
 from forgeline.lang.script.source import Source, decorator
 from forgeline.lang.sites import fail, user_site
 from forgeline.lang.tile import engine
@@ -21,7 +22,7 @@ from forgeline.lang.tile.config import KEYS, as_params
 
 
 @dataclass(frozen=True)
-class _Blueprint(function.Blueprint):
+class _Blueprint(Blueprint):
     config: Mapping[str, object] = field(default_factory=dict)  # Any other source of params wins over it.
 
     def own_params(self, name: str, settings: Mapping[str, Setting]) -> dict[str, object]:
@@ -89,7 +90,7 @@ class Kernel(Decorated):
         arguments = {name: arguments[name] for name in self._arguments}
         typed = {name: SimpleNamespace(dtype=_dtype(value), ndim=0) for name, value in arguments.items()}
         config = as_params(given.pop("config", None))
-        return arguments, function.implied_params(self._fl_entry, typed) | config | as_params(given)
+        return arguments, implied_params(self._fl_entry, typed) | config | as_params(given)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         """Compile once for each set of types and params, and run: on the GPU if an array is there.
