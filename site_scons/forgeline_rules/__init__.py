@@ -61,3 +61,7 @@ def select(options: Mapping[str, object]) -> Select:
         if not isinstance(options, Mapping) or not options or not all(isinstance(key, str) for key in options):
             raise ForgelineError('select() takes a dict from selectors to values, as in {"arm": 8, "default": 32}')
         return Select({key.removeprefix("//conditions:"): snapshot(value) for key, value in options.items()})
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -21,8 +21,8 @@ def test_the_public_surface_is_the_pinned_one():
     assert not sorted(present - pinned), "make these private, or pin them: python -m tests.surface.listing"
 
 
-@pytest.mark.parametrize("name", ["forgeline", "forgeline.lang.tile", "forgeline.lang.element"])
-def test_a_language_offers_only_its_public_names_and_no_submodule_hides_one(name):
+@pytest.mark.parametrize("name", ["forgeline", "forgeline.lang.tile", "forgeline.lang.element", "forgeline_rules"])
+def test_a_package_offers_only_its_public_names_and_no_submodule_hides_one(name):
     module = importlib.import_module(name)
     assert {each for each in dir(module) if not each.startswith("_")} == set(module.__all__)
     assert not {each.name for each in pkgutil.iter_modules(module.__path__)} & set(module.__all__)

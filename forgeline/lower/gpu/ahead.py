@@ -82,7 +82,7 @@ def _write_out(block: Block, values: Mapping[str, Expr], simplify: Simplifier, s
         elif isinstance(stmt, Let) and not stmt.value.reads:
             values = {**values, stmt.name: substitute(stmt.value, values)}
         elif isinstance(stmt, Store) and stmt.mask is None and len(stores) < _MOST_STORES:
-            stores.append(map_stmt(stmt, lambda expr, known=values: simplify(substitute(expr, known))))
+            stores.append(map_stmt(map_stmt(stmt, functools.partial(substitute, values=values)), simplify))
         else:
             return False
     return True
