@@ -111,9 +111,14 @@ def run(options: argparse.Namespace) -> None:
         obstacles = [path] if path.exists() else [folder for folder in path.parents if folder.is_file()]
         if obstacles:
             raise ForgelineError("this file exists, so nothing was written; name a new folder", Site(str(obstacles[0])))
-    for name, text in _FILES.items():
-        write_atomically(root / name, text.encode())
-    _ignore_outputs(root / ".gitignore")
+    try:
+        for name, text in _FILES.items():
+            write_atomically(root / name, text.encode())
+        _ignore_outputs(root / ".gitignore")
+    except OSError as error:
+        for path in filter(Path.exists, (root / name for name in _FILES)):  # Else they would stop the next attempt.
+            path.unlink()
+        raise ForgelineError(f"cannot start a project here: {error.strerror}", Site(str(root))) from None
     steps = [f"cd {shlex.quote(str(root))}"] if root != Path() else []
     steps += ["scons", "build/host/app/demo", "scons test", "forgeline run //imaging:brighten"]
     print(f"Started a project in {root.absolute()}. Try:", *steps, sep="\n    ")

@@ -17,12 +17,14 @@ _earlier_limits: list[int] = []
 
 
 @contextlib.contextmanager
-def deep_recursion() -> Iterator[None]:
+def deep_recursion(frames: int = _FRAMES) -> Iterator[None]:
     with _lock:
         _earlier_limits.append(sys.getrecursionlimit())
-        sys.setrecursionlimit(max(_FRAMES, _earlier_limits[-1]))
+        sys.setrecursionlimit(max(frames, _earlier_limits[-1]))
     try:
         yield
     finally:
         with _lock:
-            sys.setrecursionlimit(_earlier_limits.pop())
+            earlier = _earlier_limits.pop()
+            if not _earlier_limits:  # Until then, another thread may need the room that it asked for.
+                sys.setrecursionlimit(earlier)

@@ -14,6 +14,7 @@ from forgeline.contract.knobs import Space
 from forgeline.contract.reads import text_digest
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
+from forgeline.ir.depth import deep_recursion
 from forgeline.ir.outside import Outside
 from forgeline.lang.outside.declared import Provider, always, declarations
 from forgeline.lang.records import Reader, Writer
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from forgeline.ir.module import Module, Sizes
 
 _FORMAT = "forgeline-definition-1"
+_FRAMES = 10_000  # Enough for statements that nest to the limit, and too few for `json` to overflow the C stack.
 
 
 class Body(Protocol):
@@ -87,6 +89,7 @@ class Definition:
         return self._written.text, self._written.sites
 
     @cached_property
+    @deep_recursion(_FRAMES)
     def _written(self) -> _Written:
         writer = Writer()
         body, shapes = writer.write(self.body), writer.write(self.shapes)
@@ -99,6 +102,7 @@ class Definition:
         return _Written(json.dumps(document, separators=(",", ":")) + "\n", json.dumps(writer.sites) + "\n", outside)
 
     @staticmethod
+    @deep_recursion(_FRAMES)
     def loads(text: str, sites: str = "") -> Definition:
         try:
             document = json.loads(text)

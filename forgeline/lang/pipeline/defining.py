@@ -218,6 +218,9 @@ def _check_variables(func: FuncState, exprs: Sequence[ir.Expr], pure: Sequence[i
 
 
 def _add_stage(func: FuncState, stage: StageState, point: Sequence[ir.Expr]) -> None:
+    if len(func.stages) >= model.MOST_LOOP_NESTS:
+        limit = f"{model.MOST_LOOP_NESTS:,} definitions"
+        fail(f"{label_of(func.name)} has more than {limit}. Write the loop that makes them as an RDom.")
     computed = stage.computed()
     if any(POINT.data in expr.free for expr in computed):
         stage = substituted(stage, {POINT.data: hash_point(point[::-1])})

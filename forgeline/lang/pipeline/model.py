@@ -22,6 +22,7 @@ from forgeline.ir.stmt import LoopKind, Memory, Message, Partition
 from forgeline.ir.types import Type
 
 OUTERMOST = "__outermost"  # As a level's variable: just outside all of a stage's loops.
+MOST_LOOP_NESTS = 4096
 
 
 class Tail(enum.Enum):

@@ -9,7 +9,7 @@ import inspect
 import linecache
 import sys
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from types import FunctionType
 from typing import Any
@@ -17,6 +17,8 @@ from typing import Any
 from forgeline.contract.errors import ForgelineError, Site
 from forgeline.lang.script.usage import Usage
 from forgeline.lang.sites import fail
+
+MOST_NESTED_STATEMENTS = 300
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -76,7 +78,18 @@ class Source:
     def body(self) -> list[ast.stmt]:
         if isinstance(self._tree, ast.Lambda):
             return [ast.copy_location(ast.Return(self._tree.body), self._tree.body)]
+        self._check_nesting(self._tree.body)
         return self._tree.body
+
+    def _check_nesting(self, body: Sequence[ast.AST]) -> None:
+        for _ in range(MOST_NESTED_STATEMENTS):
+            body = [inner for node in body for inner in ast.iter_child_nodes(node) if isinstance(inner, ast.stmt)]
+        if body:
+            raise ForgelineError(
+                f"statements nest more than {MOST_NESTED_STATEMENTS} deep here, counting each `elif` as a level. "
+                "Look the value up in a table, or write separate `if`s that return",
+                Site(self._file, getattr(body[0], "lineno", 0)),
+            )
 
     @cached_property
     def usage(self) -> Usage:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 from collections.abc import Callable
@@ -22,6 +23,7 @@ def lock_project(root: str, say: Callable[[str], None]) -> IO[bytes]:
         lock = (state / "lock").open("ab")
     except OSError as error:
         remedy = "If the sources are read-only, link them into a new folder (ln -s SOURCES/* .) and build there"
+        remedy = "Make room on that disk" if error.errno in (errno.ENOSPC, errno.EDQUOT) else remedy
         raise ForgelineError(f"cannot keep the build's state in {state}: {error.strerror}. {remedy}") from None
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

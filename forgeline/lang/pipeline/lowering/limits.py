@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from forgeline.contract.errors import ForgelineError
 from forgeline.lang.pipeline.lowering.graph import Graph, StageNode
-from forgeline.lang.pipeline.model import Schedule
+from forgeline.lang.pipeline.model import MOST_LOOP_NESTS, Schedule
 
 MOST_NESTED_LOOPS = 128
-MOST_LOOP_NESTS = 4096
 
 
 def check_limits(graph: Graph) -> None:
