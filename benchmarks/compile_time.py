@@ -48,7 +48,9 @@ def _interleave(source: Path, generator: str, target_name: str, repeats: int, *p
         for side in SIDES:
             with tempfile.TemporaryDirectory() as folder:
                 costs[side].append(
-                    compilers.generate(side, source, generator, target_name, Path(folder), "object", params)
+                    compilers.generate(
+                        side, source, generator, target_name, Path(folder), "object", params, runtime=False
+                    )
                 )
     return {side: min(runs, key=lambda cost: cost.seconds) for side, runs in costs.items()}
 

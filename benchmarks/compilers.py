@@ -75,11 +75,19 @@ def target_string(side: str, target_name: str) -> str:
 
 
 def generate(
-    side: str, source: Path, generator: str, target_name: str, folder: Path, emit: str, params: Sequence[str] = ()
+    side: str,
+    source: Path,
+    generator: str,
+    target_name: str,
+    folder: Path,
+    emit: str,
+    params: Sequence[str] = (),
+    *,
+    runtime: bool = True,
 ) -> Cost:
-    """Write `folder/pipeline.*`. Neither side's object holds its runtime."""
+    """Write `folder/pipeline.*`. Halide's object never holds its runtime, and ours does only with `runtime`."""
     compiler = compiler_of(side)
-    target = target_string(compiler, target_name) + ("-no_runtime" if compiler == HALIDE else "")
+    target = target_string(compiler, target_name) + ("-no_runtime" if compiler == HALIDE or not runtime else "")
     options = ["-g", generator, "-f", "pipeline", "-e", emit, f"target={target}", *side_options(side), *params]
     return _run_generator(compiler, source, folder, options)
 

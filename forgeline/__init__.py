@@ -30,9 +30,9 @@ _LIGHT_HOMES = {
 
 
 def _load(module: str) -> Any:
-    from forgeline.contract.collector import rare_collections
+    from forgeline.contract.collector import long_lived
 
-    with rare_collections():
+    with long_lived():
         return importlib.import_module(module)
 
 

@@ -20,10 +20,10 @@ from pathlib import Path
 import numpy as np
 
 from forgeline.commands.project import ask, definition_of, name_of
+from forgeline.contract.assignments import parse_assignments
 from forgeline.contract.errors import ForgelineError, suggestion
 from forgeline.contract.knobs import Space
 from forgeline.contract.measuring import Inputs
-from forgeline.contract.params import parse_assignments
 from forgeline.contract.signature import Argument
 from forgeline.lang.buffer import Buffer
 from forgeline.lang.definition import Definition

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterator
 
 _NEW_OBJECTS = 200_000  # Between collections. It bounds the memory that cycles can hold.
+_FEW_OBJECTS = 5_000
 _lock = threading.Lock()
 _earlier_thresholds: list[int] = []
 
@@ -27,3 +28,14 @@ def rare_collections() -> Iterator[None]:
     finally:
         with _lock:
             gc.set_threshold(_earlier_thresholds.pop())
+
+
+@contextlib.contextmanager
+def long_lived() -> Iterator[None]:
+    """For imports, and the last work of a process. What is made joins the oldest generation without being searched."""
+    with rare_collections():
+        count = gc.get_count()[0]
+        yield
+        if gc.get_count()[0] - count > _FEW_OBJECTS and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()

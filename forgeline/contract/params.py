@@ -108,19 +108,6 @@ def parse_overrides(arguments: Iterable[str]) -> list[Override]:
     return list(overrides.values())
 
 
-def parse_assignments(arguments: Iterable[str]) -> dict[str, str]:
-    """Read `name=value` words. A value may be empty or hold `=`; a name given twice is an error."""
-    values: dict[str, str] = {}
-    for argument in arguments:
-        key, equals, text = argument.partition("=")
-        if not (equals and key):
-            raise ForgelineError(f"expected name=value, not '{argument}'")
-        if key in values:
-            raise ForgelineError(f"'{key}' is given twice, as '{values[key]}' and '{text}'; keep one")
-        values[key] = text
-    return values
-
-
 def parse_value(key: str, text: str) -> object:
     """Read a value from a command line: a TOML array is a list, and all else is text for the param's type to read."""
     if not text.startswith("["):

@@ -3,7 +3,8 @@
     one target        blur.a  blur.h  blur.o  blur.stmt …
     several targets   blur.a  blur.h  blur-<target>.o  blur-<target>.stmt …  blur_wrapper.o  blur_runtime.o
 
-An archive or a single object holds the runtime, unless the target has `no_runtime`.
+An archive or a single object holds the runtime, unless the target has `no_runtime`. What archives, links or
+dispatches is loaded only when it is needed, since a small compile is mostly imports.
 """
 
 from __future__ import annotations
@@ -12,15 +13,12 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 
 from forgeline.contract.errors import ForgelineError
-from forgeline.contract.jobs import DispatchJob
 from forgeline.contract.outputs import SAME_FOR_ALL_VARIANTS, split_function, suffix, variant_symbol
 from forgeline.contract.platforms import check_supported, check_variants, shortened
 from forgeline.contract.resources import runtime_dir
 from forgeline.contract.runtime_files import CORE
 from forgeline.contract.target import Target
-from forgeline.driver import archive
 from forgeline.driver.compile import compile_definition
-from forgeline.driver.compile_jobs import compile_dispatch
 from forgeline.lang.definition import Definition
 
 
@@ -49,10 +47,11 @@ def function_files(
         files = {suffix(kind, targets[0]): content for kind, content in made.items()}
     else:
         objects, files = _variant_files(definitions, name, namespace, emit, labels or [*map(str, targets)])
-    if not needs_objects:
-        return files
-
     target = targets[0]
+    if "static_library" not in kinds and (not needs_objects or target.has("no_runtime")):
+        return files | {label + suffix("object", target): content for label, content in objects.items()}
+    from forgeline.driver import archive
+
     runtime = archive.runtime_objects(targets, python="python_extension" in kinds) if _holds_runtime(target) else {}
     if "static_library" in kinds:
         members = {shortened(name + label): content for label, content in objects.items()}
@@ -68,6 +67,8 @@ def function_files(
 
 def runtime_only_files(targets: Sequence[Target], kinds: Collection[str]) -> dict[str, bytes]:
     """The runtime alone, for code compiled with `no_runtime`, in the same form as `function_files`."""
+    from forgeline.driver import archive
+
     target = targets[0]
     for other in targets:
         check_supported(other)
@@ -98,6 +99,9 @@ def _variant_files(
     definitions: Sequence[Definition], name: str, namespace: str, emit: Sequence[str], labels: Sequence[str]
 ) -> tuple[dict[str, bytes], dict[str, bytes]]:
     """Return the objects, by what follows the base name less its suffix, and the other files."""
+    from forgeline.contract.jobs import DispatchJob
+    from forgeline.driver.compile_jobs import compile_dispatch
+
     first = definitions[0]
     shared = [kind for kind in emit if kind in SAME_FOR_ALL_VARIANTS]
     separate = [kind for kind in emit if kind not in shared]
@@ -120,6 +124,8 @@ def _runtime_members(runtime: Mapping[str, bytes]) -> dict[str, bytes]:
 
 def _runtime_objects(target: Target, runtime: Mapping[str, bytes]) -> dict[str, bytes]:
     """One object where the format allows, else the core's and one for each further part."""
+    from forgeline.driver import archive
+
     if runtime and archive.can_merge(target):
         return {"": archive.merged_object(target, {}, runtime)}
     return {f"_{part}" if index else "": content for index, (part, content) in enumerate(runtime.items())}

@@ -3,32 +3,36 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import contextlib
+import gc
 import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from forgeline.contract.assignments import parse_assignments
 from forgeline.contract.errors import ForgelineError, suggestion
 from forgeline.contract.outputs import emit_kinds
-from forgeline.contract.params import parse_assignments, parse_value
 from forgeline.contract.resources import write_atomically
 from forgeline.contract.target import Target
 from forgeline.driver import artifacts
 from forgeline.driver.depfile import Dependencies
-from forgeline.driver.failures import describe_exception
 from forgeline.lang import registry
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Run one of the registered generators. `argv` starts with the program's name. Exits with status 1 on an error."""
+    atexit.register(gc.freeze)  # Or Python's exit would search the whole compiler for garbage, several times.
     program, *arguments = sys.argv if argv is None else argv
     options = _parser(program).parse_intermixed_args(arguments)
     try:
         with _time_limit(options.timeout):
             _generate(options)
     except Exception as error:
+        from forgeline.driver.failures import describe_exception
+
         raise SystemExit(describe_exception(error)) from None
 
 
@@ -67,7 +71,7 @@ def _generate(options: argparse.Namespace) -> None:
     if options.generator:
         artifacts.check_targets(targets)
         entry = _entry(options.generator)
-        params = {key: parse_value(key, text) for key, text in values.items()}
+        params = _params(values) if values else {}
         with dependencies.watching() if options.depfile else contextlib.nullcontext():
             definitions = [entry.define(target, params) for target in targets]
         function = options.function or options.generator
@@ -89,6 +93,12 @@ def _generate(options: argparse.Namespace) -> None:
         write_atomically(path, content)
         if options.verbose:
             print(path)
+
+
+def _params(values: dict[str, str]) -> dict[str, object]:
+    from forgeline.contract.params import parse_value
+
+    return {key: parse_value(key, text) for key, text in values.items()}
 
 
 def _entry(name: str) -> registry.Entry:

@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from forgeline.abi.header import c_header
-from forgeline.abi.python import Function, extension_source
 from forgeline.codegen.artifacts import Artifacts, dispatcher_object
 from forgeline.contract.collector import rare_collections
 from forgeline.contract.errors import ForgelineError, suggestion
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
 from forgeline.ir.module import Module, Sizes
-from forgeline.ir.printer import format_loop_nest, format_module
 from forgeline.lang.definition import Definition
 from forgeline.lower.passes import run_passes
 
@@ -44,6 +42,8 @@ class _Compilation:
         return Artifacts(self.lowered, self._symbol, self._namespace, self.shapes)
 
     def statements(self) -> str:
+        from forgeline.ir.printer import format_module
+
         return "\n".join(map(format_module, [self.lowered, *(other for _, other in self.shapes if other)]))
 
     def page(self) -> str:
@@ -55,10 +55,14 @@ class _Compilation:
         return c_header(self._definition.signature, self._symbol, self._namespace)
 
     def extension(self) -> str:
+        from forgeline.abi.python import Function, extension_source
+
         function = Function(self._symbol, self._definition.signature, self._namespace)
         return extension_source(self._symbol, [function], self._definition.target)
 
     def schedule(self) -> str:
+        from forgeline.ir.printer import format_loop_nest
+
         lines = [
             f"The loops that the schedule of {self._name} gives.",
             "",

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.frozen import frozen
 from forgeline.lang.expr import as_number
 from forgeline.lang.param_values import checked_value
 from forgeline.lang.sites import user_site
@@ -36,7 +36,7 @@ def _refuse(name: str, value: object, allowed: str) -> ForgelineError:
     return ForgelineError(f"param '{name}' must be {allowed}, but was given {value!r}")
 
 
-@dataclass(frozen=True, init=False)
+@frozen
 class IntegerFragment(Fragment):
     """Any int from `low` to `high`, both included."""
 
@@ -91,7 +91,7 @@ class PowerOfTwoFragment(IntegerFragment):
         return 1 << (super()._clamped(name, value) - 1).bit_length()
 
 
-@dataclass(frozen=True, init=False)
+@frozen
 class EnumFragment(Fragment):
     """One of `choices`. The first is the default, unless another is named."""
 
@@ -131,7 +131,7 @@ class BooleanFragment(EnumFragment):
         return checked_value(name, bool, value)
 
 
-@dataclass(frozen=True)
+@frozen
 class PermutationFragment(Fragment):
     """The numbers from 0 up, as a list in any order."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
-from forgeline.contract.collector import rare_collections
+from forgeline.contract.collector import long_lived, rare_collections
 from forgeline.contract.target import Target
 from forgeline.lang.definition import Definition
 
@@ -70,7 +70,7 @@ def runtime_files(target: Target, kinds: Collection[str]) -> dict[str, bytes]:
     return artifacts.runtime_only_files([target], kinds)
 
 
-@rare_collections()
+@long_lived()
 def main() -> None:
     """Run Halide's generator command line on the generators that have been registered."""
     from forgeline.driver import command_line

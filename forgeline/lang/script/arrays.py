@@ -6,10 +6,11 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.frozen import frozen
 from forgeline.ir import expr as ir
 from forgeline.ir.expr import ZERO, Expr, Op, address_of, cast, const, constant_of, eq, le, load, lt, select
 from forgeline.ir.module import Constant, argument_dims
@@ -32,7 +33,7 @@ class Axis(NamedTuple):
     stride: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class View(Symbolic):
     """Part of a buffer. `origin` has the coordinates of its first element."""
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from forgeline.contract.frozen import frozen
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
 from forgeline.ir.expr import TRUE, all_of, eq
@@ -13,14 +12,14 @@ from forgeline.ir.visit import walk
 from forgeline.lang.definition import Body
 
 
-@dataclass(frozen=True)
+@frozen
 class Callee:
     symbol: str
     name: str
     body: Body
 
 
-@dataclass(frozen=True)
+@frozen
 class ScriptBody:
     signature: Signature
     opening: Block  # The checks of the arguments, and the allocations.

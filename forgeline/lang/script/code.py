@@ -9,6 +9,7 @@ from functools import partial
 
 from forgeline.arith.fold import fold
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.frozen import frozen
 from forgeline.contract.target import Target
 from forgeline.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, cast, const, constant_of, load, lt, minimum
 from forgeline.ir.module import Constant
@@ -31,7 +32,7 @@ def folded(expr: Expr) -> Expr:
     return rewrite(expr, lambda part: fold(part) or part, lambda part: part.depth < 8)
 
 
-@dataclass(frozen=True)
+@frozen
 class Local:
     """A variable or an array. Its shape, in NumPy's order, depends on the function's arguments alone."""
 

@@ -6,15 +6,16 @@ Every local value is a variable: an allocation with no dimensions, made at the s
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from forgeline.contract.frozen import frozen
 from forgeline.ir.expr import FALSE, TRUE, Expr, any_of, load
 from forgeline.ir.stmt import Block, Break, If, Stmt, Store, While
 from forgeline.ir.types import BOOL
 from forgeline.ir.visit import walk
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Region(Stmt):
     """Run `body` once, or with `repeats` again and again, until a `Leave` names this label or an outer one."""
 
@@ -24,7 +25,7 @@ class Region(Stmt):
     BLOCKS = ("body",)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(slots=True, kw_only=True)
 class Counted(Region):
     """A loop whose counter goes up by one from `begin`, and is below `end` wherever the user's code sees it."""
 
@@ -33,7 +34,7 @@ class Counted(Region):
     end: Expr
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(slots=True, kw_only=True)
 class Indexing(Region):
     """Its body checks `written` against `extent`, and stores in `index` the position that it stands for."""
 
@@ -42,19 +43,19 @@ class Indexing(Region):
     index: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Leave(Stmt):
     label: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Discard(Stmt):
     """What the variable or array held is no longer needed."""
 
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Yield(Stmt):
     """Hand an item to the caller. `point` numbers the place to go on from, from 1."""
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.frozen import frozen
 from forgeline.ir.expr import ZERO, Expr, Op, cast, const, constant_of, lt, minimum, ne, select
 from forgeline.ir.stmt import Fault
 from forgeline.ir.types import INT32
@@ -21,7 +21,7 @@ Consumer = Callable[[Value], None]
 _MOST_UNROLLED_ITEMS = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class Items(Symbolic):
     """A stream that has been called, or the like. Running it emits its code."""
 
@@ -29,7 +29,7 @@ class Items(Symbolic):
     kind: ClassVar[str] = "an iterator"
 
 
-@dataclass(frozen=True)
+@frozen
 class Indexed(Symbolic):
     """The items at the positions from `begin` up to `end`."""
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NoReturn
 
+from forgeline.contract.frozen import frozen
 from forgeline.ir.stmt import Fault
 from forgeline.ir.types import INT32
 from forgeline.lang.tile import maths
@@ -106,14 +107,14 @@ def ends_at(tile: Tile, stop: Size, extent: Size) -> bool:
     return is_true(stop == tile.begin + block) and is_true(extent == tile._span.end) and not is_true(block == 1)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Span:
     begin: Size
     end: Size
     block_size: Size
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Tiling:
     """What `tl.tile` and `tl.grid` give, and `range` where it is not unrolled. `item` makes a turn's item."""
 

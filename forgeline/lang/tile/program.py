@@ -37,10 +37,10 @@ operations take effect in order: a load sees every element of an earlier store.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from forgeline.contract.errors import Site
+from forgeline.contract.frozen import frozen
 from forgeline.contract.signature import Signature
 from forgeline.contract.target import Target
 from forgeline.ir.expr import ONE, TRUE, ZERO, Expr, Op, var
@@ -60,7 +60,7 @@ def is_block_variable(name: str) -> bool:
     return name.startswith("block$") and name.removeprefix("block$").isdecimal()
 
 
-@dataclass(frozen=True)
+@frozen
 class BlockSize:
     """An entry of the config's `block_sizes`: a power of two from `low` to `high`. If not `given`, back ends choose."""
 
@@ -71,7 +71,7 @@ class BlockSize:
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Axis:
     """`size` and `length` are int32. The size is known on the host before any loop starts, and is of three kinds:
 
@@ -102,7 +102,7 @@ class Axis:
 Shape = tuple[Axis, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Value:
     name: str
     type: Type
@@ -113,7 +113,7 @@ class Value:
         return var(self.name, self.type)
 
 
-@dataclass(frozen=True)
+@frozen
 class Array:
     """An argument, of any strides, or dense scratch memory. Its shape is in NumPy's order, and is known on the host."""
 
@@ -134,7 +134,7 @@ class Array:
         return tuple(dims)
 
 
-@dataclass(frozen=True)
+@frozen
 class Index:
     """An int32 index from 0: `offset`, plus the position on `axis` if there is one.
 
@@ -162,7 +162,7 @@ class Operation:
 Operations = tuple[Operation, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Map(Operation):
     """Element by element. With the shape () it names a scalar; with a constant it fills a tile."""
 
@@ -171,7 +171,7 @@ class Map(Operation):
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Load(Operation):
     """The result has the array's type, and is 0 where the mask is false."""
 
@@ -182,7 +182,7 @@ class Load(Operation):
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Store(Operation):
     """For each element of `shape` where the mask holds. The value has the array's type and some of those axes.
 
@@ -198,7 +198,7 @@ class Store(Operation):
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce(Operation):
     """Join along `axes` of the source, in any order, by ADD, MUL, MIN or MAX, or on bools by AND or OR.
 
@@ -213,7 +213,7 @@ class Reduce(Operation):
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Scan(Operation):
     """Each element joined with those before it on `axis`, by ADD or MUL. The type and shape are the source's."""
 
@@ -224,7 +224,7 @@ class Scan(Operation):
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Dot(Operation):
     """`addend` plus the sum over `axis` of `left * right`.
 
@@ -241,7 +241,7 @@ class Dot(Operation):
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Take(Operation):
     """The source's element at these positions, one for each of its axes in order. The source's axes are not matched
     with the result's, so this is how data moves between axes: a reshape, a slice of a tile, `t - t.T`. It is rare, and
@@ -254,7 +254,7 @@ class Take(Operation):
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Check(Operation):
     """Fail the call unless the condition holds for each element of `shape`. The message holds only scalars.
 
@@ -268,7 +268,7 @@ class Check(Operation):
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Print(Operation):
     """Print text and scalars, once."""
 
@@ -276,7 +276,7 @@ class Print(Operation):
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Allocate(Operation):
     """Uninitialised scratch memory, to the end of the body. Only outside parallel loops."""
 
@@ -284,7 +284,7 @@ class Allocate(Operation):
     site: Site | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Range:
     """Tiles of `axis.size` from `begin` up to `end`: none if `end <= begin`. Both are int32 scalars, never of this
     same loop. Each turn binds `axis.begin`, and `axis.length` as min(size, end - axis.begin).
@@ -297,7 +297,7 @@ class Range:
     end: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class Carry:
     """`value` is `initial` in the first turn, then the `update` of the turn before; `result` is the last of them.
 
@@ -313,7 +313,7 @@ class Carry:
     result: Value
 
 
-@dataclass(frozen=True)
+@frozen
 class Loop(Operation):
     """A loop over all combinations of its ranges' tiles.
 
@@ -332,7 +332,7 @@ class Loop(Operation):
     BODIES = ("body",)
 
 
-@dataclass(frozen=True)
+@frozen
 class Merge:
     """`result` is the value from the branch that ran. The three have one type and shape."""
 
@@ -341,7 +341,7 @@ class Merge:
     otherwise: Value
 
 
-@dataclass(frozen=True)
+@frozen
 class If(Operation):
     condition: Expr  # A scalar.
     then: Operations
@@ -351,7 +351,7 @@ class If(Operation):
     BODIES = ("then", "otherwise")
 
 
-@dataclass(frozen=True)
+@frozen
 class Program:
     """The body of a `Definition`. `opening` is IR that checks the arguments' sizes, and must run first."""
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from forgeline.contract.errors import ForgelineError, suggestion
+from forgeline.contract.frozen import frozen
 from forgeline.ir.expr import Expr
 from forgeline.ir.types import Type
 from forgeline.lang import types as public
@@ -27,7 +28,7 @@ _NUMPY_NAMES |= {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equ
 _NUMPY_NAMES |= {"not_equal": "ne", "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg"}
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Dim:
     """An axis with room for `size` elements, of which `length` exist."""
 

@@ -9,9 +9,9 @@ Tensors cannot be passed to compiled code, so the reader inlines a stream that t
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from forgeline.contract.frozen import frozen
 from forgeline.ir.expr import var
 from forgeline.lang.script.annotations import leaves
 from forgeline.lang.script.function import Function
@@ -28,7 +28,7 @@ from forgeline.lang.tile.tracing.tracer import Tracer
 from forgeline.lang.tile.value import TileValue
 
 
-@dataclass(frozen=True)
+@frozen
 class Items:
     """What calling a stream gives. The arguments are `spread`."""
 

@@ -7,18 +7,19 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import is_dataclass
 from types import SimpleNamespace
 from typing import Any
 
 from forgeline.contract.errors import ForgelineError
+from forgeline.contract.frozen import frozen
 
 Path = tuple[Any, ...]  # A name, then keys.
 _DEEPEST = 6
 _LONGEST = 1024
 
 
-@dataclass(frozen=True)
+@frozen
 class Unusable:
     """Stands in a variable that has no one value here. It is an error only if it is read."""
 
@@ -31,7 +32,7 @@ def usable(value: Any) -> Any:
     return value
 
 
-@dataclass(frozen=True)
+@frozen
 class _Outline:
     """The leaf that stands for a container itself."""
 
