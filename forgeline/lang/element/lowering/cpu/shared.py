@@ -6,6 +6,7 @@ import functools
 import operator
 
 from forgeline.ir.expr import (
+    FALSE,
     Expr,
     Op,
     Operand,
@@ -122,14 +123,18 @@ class SharedSums(_Shared):
         if lanes < _FEWEST_LANES_WORTH_SUMMING:
             code.add(*stores(rows, vectors, adds=True))
             return
+        size = self.call.body.block_size
         words = Array(self.access.indices, UINT32).at(vector.first * 2).load(2 * lanes)
-        mask = concat([const(each, UINT32) for each in (0, self.call.body.block_size - 1) * lanes])
-        is_one_run = eq(reduce_lanes(Op.OR, binary(Op.XOR, words, self.word(vector.first, 1)) & mask), 0)
+        mask = concat([const(each, UINT32) for each in (0, size - 1) * lanes])
+        first, is_one_run = self.word(vector.first, 1), code.cell(FALSE, "is_one_run")
+        # Where all the words are loaded at once, LLVM takes each row's place from their lanes, which is slow.
+        with code.when(eq(binary(Op.XOR, first, self.word(vector.first + lanes - 1, 1)) & size - 1, 0)):
+            code.add(is_one_run.set(eq(reduce_lanes(Op.OR, binary(Op.XOR, words, first) & mask), 0)))
         total = functools.reduce(operator.add, vectors)
         while (half := total.type.lanes // 2) >= chunk.width:
             total = lanes_of(total, 0, half) + lanes_of(total, half, half)
         at_once = rows.of(0).store(rows.of(0).load(chunk.width) + total)
-        code.add(If(is_one_run, (at_once,), stores(rows, vectors, adds=True)))
+        code.add(If(is_one_run.value, (at_once,), stores(rows, vectors, adds=True)))
 
     def _distinct_rows(self, wave: Span, turn: Expr) -> Span:
         first = self.code.let((wave.first + turn) * self.call.body.block_size, "base")
