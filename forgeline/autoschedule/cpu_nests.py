@@ -76,6 +76,15 @@ class CpuNests(Machine):
             shapes += [shape._replace(is_spread=True) for shape in shapes]
         return shapes
 
+    def blocked_shapes(self, stage: Stage) -> list[Shape]:
+        """A tall tile that is one block wide, so that even a long reduction's packed operand stays in the cache."""
+        shape = self._along(stage, next(iter(self._long(stage)), None))
+        if shape.lane is None or shape.row is None:
+            return []
+        lanes = min(shape.lanes, max(self.target.vector_bytes // stage.unit.bytes, 1))
+        blocks = [(2, 12 if self.registers > 16 else 6), (1, 12)]
+        return [shape._replace(lanes=lanes, columns=across, rows=down, width=1, height=64) for across, down in blocks]
+
     def changes(self, stage: Stage, shape: Shape, *, hosts: bool) -> list[list[Change]]:
         if shape.lane is None:
             return []

@@ -81,6 +81,10 @@ class Machine(ABC):
     def plain_shapes(self, stage: Stage) -> list[Shape]:
         """Reasonable ones that differ in how the body is computed, but not in tiling."""
 
+    def blocked_shapes(self, stage: Stage) -> list[Shape]:
+        """Further starts for a stage that hosts a long reduction, which no single change to a plain one leads to."""
+        return []
+
     @abstractmethod
     def changes(self, stage: Stage, shape: Shape, *, hosts: bool) -> list[list[Change]]:
         """Lists of alternatives, each for one aspect of a shape. `hosts` says that reductions go in its loops."""

@@ -22,6 +22,7 @@ from forgeline.autoschedule.units import Program, Role, Stage, Unit, Units
 _MOST_MEMBERS = 40
 _DEEPEST_PLACE = 10
 _MOST_BYTES = 1 << 31
+_LONG_REDUCTION = 256
 _HOPELESS = 1e18
 _TAXED_SIZE = 200  # Instructions that take about as long to compile as a stage does.
 _EFFORT_FOR_A_STAGE = 2500
@@ -157,6 +158,8 @@ class Search:
             if not any(source.is_movable for source in self._program.sources(alone.placed)):
                 return alone
             starts = [alone.shape, *starts[: 1 if is_hurried else None]]
+        if any(each.steps >= _LONG_REDUCTION for hosted in self._program.hosted(unit) for each in hosted.stages):
+            starts += machine.blocked_shapes(stage)
         best = min(map(attempt, starts), key=lambda group: group.score)
         is_plain = not hosts and not unit.is_reduction
         if (is_alone and is_plain and is_hurried) or best.time < self.tax or self.effort > _STOP_AFTER:

@@ -101,6 +101,10 @@ class Stage:
     def scatters(self) -> bool:
         return any(axis.tangled for access in self.work.writes for axis in access.axes)
 
+    @property
+    def steps(self) -> int:
+        return math.prod(extent(self.whole[name]) for name in self.ordered)
+
     @cached_property
     def is_scan(self) -> bool:
         """Whether each step of its reduction writes a point of its own."""

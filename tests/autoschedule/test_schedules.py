@@ -53,6 +53,18 @@ def test_a_product_is_blocked_and_right_when_it_is_smaller_than_a_block(target):
         np.testing.assert_array_equal(run(left, right, like=left @ right), left @ right)
 
 
+@pytest.mark.parametrize("features", ["avx2-fma", "avx512_skylake"])
+@pytest.mark.parametrize("size", [2048, 4096])
+def test_a_product_whose_operands_overflow_the_cache_still_has_its_sums_in_registers(features, size):
+    a, b = fl.ImageParam(fl.Float(32), 2, "a"), fl.ImageParam(fl.Float(32), 2, "b")
+    k, product = fl.RDom([(0, a.width())], "k").x, fl.Func("product")
+    product[x, y] += a[k, y] * b[x, k]
+    for matrix in (a, product):
+        matrix.set_estimates([(0, size), (0, size)])
+    source = apply(fl.Pipeline(product), f"x86-64-linux-{features}").schedule_source
+    assert "product_parts.compute_at(" in source and "b_part.compute_at(" in source
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_histogram_is_counted_in_parts(target):
     image, counts = fl.ImageParam(fl.UInt(8), 2, "image"), fl.Func("counts")
