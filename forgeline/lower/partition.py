@@ -3,7 +3,7 @@
     for x in 0..w:                      for x in 0..1:    out[x] = inp[max(x - 1, 0)]
         out[x] = inp[max(x - 1, 0)]     for x in 1..w:    out[x] = inp[x - 1]
 
-The general code at the ends is not partitioned further. No hint is left afterwards.
+The general code at the ends is not partitioned further, unless `always_partition` asks. No hint is left afterwards.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import dataclasses
 from forgeline.arith.intervals import without_hints
 from forgeline.ir.expr import Op, all_of, le, lt, select, var
 from forgeline.ir.stmt import Block, For, If, Let, LoopKind, Partition
-from forgeline.ir.visit import map_exprs
+from forgeline.ir.visit import map_exprs, walk
 from forgeline.lower.hints import Position, PositionedRewriter, homes
 from forgeline.lower.rows import as_row, mark_clamps, row_loops
 from forgeline.lower.steady import SteadyState, around
@@ -40,7 +40,8 @@ class _Partitioner(PositionedRewriter):
         if not any((home := at.home(hint)) and home.name == loop.name for hint, at in state.taken):
             return (self.descend(loop),)
         steady = self.descend(dataclasses.replace(loop, body=state.body))
-        if loop.partition is Partition.ALWAYS:  # Its ends may be long, so the loops inside them count too.
+        # Its ends may be long, or be where a sliding window is first filled, so the loops inside them count too.
+        if any(isinstance(stmt, For) and stmt.partition is Partition.ALWAYS for stmt in walk((loop,))):
             loop = self.descend(loop)
         start, stop, counter = var(f"{loop.name}.start"), var(f"{loop.name}.stop"), var(loop.name)
         first, last = state.span()

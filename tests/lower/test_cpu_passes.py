@@ -158,3 +158,15 @@ def test_a_loop_that_cannot_be_vectorized_or_unrolled_is_refused_with_its_line(s
     with pytest.raises(fl.ForgelineError, match=message) as refusal:
         lowered(f)
     assert refusal.value.site.line == schedule.__code__.co_firstlineno
+
+
+def test_a_loop_that_must_be_partitioned_is_so_in_the_tail_of_an_outer_one_too():
+    source, f, (yo, yi) = image(2), fl.Func("f"), fl.vars("yo yi")
+    f[x, y] = fl.BoundaryConditions.repeat_edge(source, [(0, source.width())])[x - 1, y]
+    f.split(y, yo, yi, 4, fl.TailStrategy.GuardWithIf).reorder(yi, x, yo).vectorize(yi, 2).unroll(yi)
+    f.always_partition([x])
+    data = pixels(6, 9)
+    module = assert_computes(f, [data], np.pad(data, [(0, 0), (1, 0)], "edge")[:, :-1])
+    steady, tail = (loop for loop in statements(module.body, For) if loop.name.endswith(".yo"))
+    for rows in steady, tail:
+        assert any(loop.name.endswith(".x.side") for loop in statements(rows.body, For))
