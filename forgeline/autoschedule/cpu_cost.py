@@ -31,6 +31,7 @@ _SECOND_CYCLES, _LAST_CYCLES, _MEMORY_CYCLES = 0.01, 0.08, 0.12
 _RUN_CYCLES = 40  # Before the prefetcher catches on to a stretch of memory.
 _START_CYCLES = 5000  # Of a parallel loop.
 _TASK_CYCLES = 100
+_PARTIAL_BLOCK = 2  # In whole blocks, beyond its own turn: its sums are guarded and in memory, however few are wanted.
 _FETCH_CYCLES = 50  # For an instruction that has not run yet.
 
 _Traffic = dict[str | None, tuple[float, float, float, float]]  # Bytes and runs into the first cache, and the second.
@@ -135,17 +136,18 @@ class Cpu(CpuNests):
     def _tail(placed: Placed) -> float:
         """What does not fill a block of a reduction is done a point at a time."""
         lane, lanes = placed.nest.lane, placed.nest.lanes
-        if lane is None or not placed.stage.ordered or placed.place is None:
+        if lane is None or not placed.stage.ordered:
             return 1
         # Sums in registers have the tails of the stage that holds them.
-        is_held = placed.place.scale is Scale.REGISTERS
-        host = placed.place.host if is_held else placed
+        host = placed.place.host if placed.place and placed.place_is_registers else placed
         factor = 1.0
         for name, copies in {**host.copies, **({host.nest.lane: 0} if host.nest.lane else {})}.items():
             block = copies or host.copies.get(name, 1) * host.nest.lanes
             size = extent(host.box[name])
             singles = size % block % (lanes if not copies else 1)
-            factor *= 1 + (1.5 * (size % block) + singles * lanes) / size * (name in host.stage.free)
+            factor *= 1 + (_PARTIAL_BLOCK * block * bool(size % block) + singles * lanes) / size * (
+                name in host.stage.free
+            )
         return factor
 
     def _stalls(self, placed: Placed, body: float) -> float:

@@ -23,6 +23,7 @@ _BLOCKS = ((1, 1), (2, 1), (4, 1), (1, 4), (2, 2), (2, 4), (2, 6), (3, 4), (1, 8
 _LARGE_BLOCKS = ((2, 8), (2, 12), (3, 8), (4, 4), (4, 6))
 _MOST_UNROLLED_STEPS = 9
 _MOST_VECTORS_IN_A_BLOCK = 32
+_AWKWARD_ROWS = (3, 5, 6, 7)  # In vectors.
 _SMALL_STAGE = 1 << 12
 
 
@@ -101,10 +102,19 @@ class CpuNests(Machine):
             for row in (rows if count > 1 else [shape.row])
             for lanes in self._lane_counts(stage, shape.lane)[: 1 if hosts else 2 if reduces else 4]
         ]
+        whole = extent(stage.whole[shape.lane])
+        even = min(whole & -whole, self._lane_counts(stage, shape.lane)[0])
+        if reduces and even > 1 and whole // even in _AWKWARD_ROWS:  # One block for the whole row leaves no tail.
+            count = max((self.registers - 2) // (whole // even) - 1, 1) if hosts and rows else 1
+            bodies += [
+                {"lanes": even, "columns": whole // even, "rows": each, "row": row, "is_spread": False}
+                for each in {count, power_of_two(count + 1) // 2}
+                for row in (rows if count > 1 else [shape.row])
+            ]
         if hosts:
             bodies += [{"lanes": self.target.vector_bytes // 4, **each} for each in ({}, {"columns": 4, "rows": 1})]
         return [
-            [each for each in bodies if each["lanes"] * each.get("columns", 1) < 2 * extent(stage.whole[shape.lane])],
+            [each for each in bodies if each["lanes"] * each.get("columns", 1) < 2 * whole],
             [
                 {"is_spread": bool(stage.spread) and flag, "others_inside": inside}
                 for flag in (0, 1)

@@ -65,6 +65,16 @@ def test_a_product_whose_operands_overflow_the_cache_still_has_its_sums_in_regis
     assert "product_parts.compute_at(" in source and "b_part.compute_at(" in source
 
 
+def test_a_reduction_over_short_rows_gets_vectors_that_divide_them():
+    image, weights = fl.ImageParam(fl.Float(32), 2, "image"), fl.ImageParam(fl.Float(32), 2, "weights")
+    k, (sums, output) = fl.RDom([(0, 512)], "k").x, fl.funcs("sums output")
+    sums[x, c] += image[x, k] * weights[k, c]
+    output[x, c] = sums[x, c]
+    pipeline = fl.Pipeline(output.set_estimates([(0, 28), (0, 4096)]))
+    source = apply(pipeline, "x86-64-linux-avx512_skylake").schedule_source
+    assert "sums.compute_at(output" in source and "split(x, x, x_copy, 28, guard)" in source
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_histogram_is_counted_in_parts(target):
     image, counts = fl.ImageParam(fl.UInt(8), 2, "image"), fl.Func("counts")
