@@ -55,7 +55,8 @@ def _run(options: argparse.Namespace) -> list[str]:
                 fastest = min(filter(None, best))
                 work = Work(timing.moved_bytes, case.operations(*sizes) if case.operations else 0, on_tensor_cores=True)
                 times = seconds[OURS], _PEERS[best.index(fastest)].replace("eager", "PyTorch"), fastest
-                figures.record(Figure("Tile kernels: CUDA, bfloat16", label, *times, Aim(case.aim), GPU, work))
+                group, aim = ("", Aim(case.aim)) if sizes is case.sizes[0] else (", other sizes", Aim())
+                figures.record(Figure(f"Tile kernels: CUDA, bfloat16{group}", label, *times, aim, GPU, work))
             rows.append(
                 [label, *(tables.duration(each) if each else "" for each in (seconds[OURS], *best)), speed, rate]
             )

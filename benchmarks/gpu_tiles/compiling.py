@@ -15,7 +15,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from types import SimpleNamespace
 
-from benchmarks import tables
+from benchmarks import figures, tables
+from benchmarks.figures import Aim, Figure
 from benchmarks.gpu_tiles.cases import CASES, Case
 from forgeline.contract.target import Target
 
@@ -76,8 +77,12 @@ def _row(case: Case, target: Target, bytecode: str) -> list[str]:
     again = [partial(side, case, target) for side in _SIDES.values()]
     first = [partial(_in_new_process, side, case, target, bytecode) for side in _SIDES]
     row = [case.name]
-    for works in (again, first):
+    for where, works in (("warm", again), ("cold", first)):
         *own, theirs = map(min, zip(*([_seconds(work) for work in works] for _ in range(_REPEATS)), strict=True))
+        for subject, seconds in zip(("a tile library", "a tile kernel for one call"), own, strict=True):
+            figures.record(
+                Figure(f"Compiling {subject}, {where}", f"`{case.name}`", seconds, "Triton", theirs, Aim(1, 1))
+            )
         row += [*map(tables.duration, (*own, theirs)), *(tables.ratio(theirs / each) for each in own)]
     return row
 

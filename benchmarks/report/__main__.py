@@ -33,7 +33,7 @@ def _suite(folder: str) -> dict[str, list[str]]:
     return {
         "pipelines": ["benchmarks", "run", "--tuned", kept, "--threads", *threads, "--targets", *processors, *gpu],
         "autoscheduler": ["benchmarks.autoscheduler", kept, "--only=generators", "--targets", processors[-1], *gpu],
-        "gpu_tiles": ["benchmarks.gpu_tiles"],
+        "gpu_tiles": ["benchmarks.gpu_tiles", "--every-size", "--other-peers", "eager"],
         "cpu_tiles": ["benchmarks.cpu_tiles", "--peers", "eager", "NumPy"],
         "gpu_elements": ["benchmarks.elements.gpu", kept],
         "cpu_elements": ["benchmarks.elements.cpu"],

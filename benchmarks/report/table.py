@@ -23,7 +23,7 @@ def _verdict(speed: float, aim: float) -> list[str]:
 def _rows(group: Group) -> Iterator[list[str]]:
     hardware = {figure.hardware for figure in group.figures}
     shared = hardware.pop() if len(hardware) == 1 else ""
-    yield [f"**{group.name}**", "", "", *(_verdict(group.mean, group.aim) if group.aim else ["", ""]), "", shared]
+    yield [f"**{group.name}**", "", "", *_verdict(group.mean, group.aim), "", shared]
     for figure in group.figures:
         limit = f"{figure.limit_seconds / figure.seconds:.0%} {figure.limit}" if figure.limit else ""
         verdict = _verdict(figure.speed, figure.aim.each)
