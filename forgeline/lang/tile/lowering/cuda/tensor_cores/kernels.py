@@ -56,11 +56,13 @@ def fast_choices(variant: Variant) -> Iterator[Choice]:
     archs = variant.target.cubin_archs
     has_hopper = HOPPER in archs and variant.warps <= MOST_WORKING_WARPS
     others = [arch for arch in archs if arch != HOPPER or not has_hopper]
-    for suffix, turned in _orders(variant).items():
+    orders = _orders(variant)
+    for suffix, turned in orders.items():
         if has_hopper:
             named = variant._replace(name=f"{variant.name}_hopper{suffix}")
             writer = _fitting_hopper_writer(named, Plan(named, has_groups=True, turned=turned))
-            yield _with_effort(specialised_choice(writer), "function")
+            # The loop of a plain product, which alone has several orders, does nothing but start the tensor cores.
+            yield _with_effort(specialised_choice(writer), "peepholes" if len(orders) > 1 else "function")
         if others:
             named = variant._replace(name=variant.name + suffix)
             conditions, kernel, launch = _ampere_choice(named, Plan(named, has_groups=False, turned=turned), others)
