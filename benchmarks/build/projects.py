@@ -129,8 +129,9 @@ def _program(name: str) -> str:
 def write_halide(folder: Path, generators: Mapping[str, str], targets: Sequence[str]) -> list[str]:
     """Returns the command that builds the libraries. Configuring, and building the runtimes, is done here, untimed."""
     main = '\nif __name__ == "__main__":\n    fl.main()\n'
-    start = f"import sys; sys.path.insert(0, {str(folder)!r}); import halide as fl"
+    start = f"import sys; sys.path.insert(0, {str(folder)!r}); import halide_peer, halide as fl"
     sources = {path: text + main for path, text in generators.items()} | _helpers()
+    sources["halide_peer.py"] = (ROOT / "benchmarks" / "halide_peer.py").read_text()
     lines = [_CMAKE_START]
     for path in generators:
         lines.append(f"add_halide_generator({Path(path).stem}_generator SOURCES {path})")
