@@ -11,11 +11,12 @@ import pickle
 import select
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from forgeline.cluster import resources
+from forgeline.cluster.backlog import Backlog
 from forgeline.contract.compiler_digest import CompilerDigest
 from forgeline.contract.errors import ForgelineError
 from forgeline.contract.executors import Executor
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.25
 _SECONDS_TO_JOIN = 5.0
 _WORKERS_NAMED = 3
+_JOBS_FOR_A_SLOT = 2  # The second is there when the first ends.
 
 
 class ClusterExecutor:
@@ -44,6 +46,7 @@ class ClusterExecutor:
         self._chosen: dict[Target, frozenset[str]] = {}
         self._unserved_since: dict[frozenset[str], float] = {}
         self._refused: set[str] = set()
+        self._backlogs: defaultdict[frozenset[str], Backlog] = defaultdict(Backlog)
 
     def run(self, job: Job, timeout: float | None = None) -> Result:
         # A dispatcher or an extension's glue takes less time to make than to send.
@@ -56,8 +59,7 @@ class ClusterExecutor:
 
     def slots(self) -> int:
         """How many compile jobs can run at once."""
-        needed = resources.to_compile(self._digest, cuda=False)
-        return sum(member.slots for member in self._connected().members() if needed <= member.resources.keys())
+        return self._slots_with(resources.to_compile(self._digest, cuda=False))
 
     def can_measure(self, target: Target) -> bool:
         return self._hardware_for(target) is not None
@@ -83,24 +85,38 @@ class ClusterExecutor:
                 raise self._connection
             return self._connection
 
+    def _slots_with(self, needed: frozenset[str]) -> int:
+        return sum(member.slots for member in self._connected().members() if needed <= member.resources.keys())
+
     def _send(self, job: CompileJob | MeasureJob, timeout: float | None) -> Result:
-        connection, target = self._connected(), Target.parse(job.target)
+        target = Target.parse(job.target)
         with self._lock:
             if isinstance(job, CompileJob):
                 needed = resources.to_compile(self._digest, cuda=target.has("cuda"))
                 self._warn_of_refused(needed)
             else:
                 needed = self._hardware_for(target) or resources.to_measure(self._digest, target)[0]
-        future, done = connection.submit(pickle.dumps((job, timeout)), needed), threading.Event()
-        try:
-            future.add_done_callback(lambda _: done.set())
-            while not done.wait(_POLL_SECONDS):
-                if select.select(self._interrupts, [], [], 0)[0]:
-                    return INTERRUPTED
-                self._check_served(needed)
-            return self._result_of(future)
-        finally:
-            future.release()
+            backlog = self._backlogs[needed]
+
+        def is_wanted() -> bool:
+            if select.select(self._interrupts, [], [], 0)[0]:
+                return False
+            self._check_served(needed)
+            backlog.set_room(_JOBS_FOR_A_SLOT * self._slots_with(needed))
+            return True
+
+        with backlog.turn(len(job.definition) if isinstance(job, CompileJob) else 0):
+            if not is_wanted():
+                return INTERRUPTED
+            future, done = self._connected().submit(pickle.dumps((job, timeout)), needed), threading.Event()
+            try:
+                future.add_done_callback(lambda _: done.set())
+                while not done.wait(_POLL_SECONDS):
+                    if not is_wanted():
+                        return INTERRUPTED
+                return self._result_of(future)
+            finally:
+                future.release()
 
     def _result_of(self, future: Future) -> Result:
         try:
