@@ -14,6 +14,7 @@ from benchmarks.cpu_tiles.cases import Case
 
 EAGER, COMPILED, BLAS = "eager", "torch.compile", "NumPy"
 _LEAST_ROUNDS = 3
+_TURN_OF_THREADS = 0.25  # The idle threads of OpenBLAS spin for 2²⁸ cycles, or about 0.1 s.
 _TOLERANCE = 1e-5  # Of the error's norm, beside the norm of what float64 gives.
 _TRIM_THRESHOLD, _MMAP_MAX = -1, -4
 
@@ -64,7 +65,7 @@ def sides_of(
 
 def least_seconds(sides: Mapping[str, Side], seconds: float, threads: int) -> dict[str, float]:
     """Sides take turns. With several threads a turn is long enough for the last side's idle ones to stop spinning."""
-    clock, turn = (time.thread_time, 0.005) if threads == 1 else (time.perf_counter, 0.06)
+    clock, turn = (time.thread_time, 0.005) if threads == 1 else (time.perf_counter, _TURN_OF_THREADS)
     best = dict.fromkeys(sides, float("inf"))
     deadline, rounds = time.perf_counter() + seconds, 0
     while rounds < _LEAST_ROUNDS or time.perf_counter() < deadline:
