@@ -49,4 +49,5 @@ if "demo" in COMMAND_LINE_TARGETS:
     libraries = [env.Outputs("//generators/...", platform) for platform in DEMO_PLATFORMS]
     (picture,) = env.Outputs("//generators/demo:filtered")
     announce = Action(lambda target, source, env: print(f"The filtered photograph is {picture}"), None)
-    env.AlwaysBuild(env.Alias("demo", [libraries, picture], announce))
+    shown = env.AlwaysBuild(env.Alias("demo-picture", picture, announce))  # First, since the rest takes minutes.
+    env.AlwaysBuild(env.Alias("demo", [shown, libraries], announce))
