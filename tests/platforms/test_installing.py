@@ -50,10 +50,11 @@ def test_from_a_git_url_the_readmes_project_builds(tmp_path):
     assert (place / "new/build/wasm32-wasi/imaging/libblur.a").exists()
     use = """if True:
         import filters, numpy as np
-        image = np.random.default_rng(0).random((40, 70), np.float32)
-        result, padded = np.empty_like(image), np.pad(image, ((0, 0), (1, 1)), "edge")
-        filters.blur(image, result)
-        assert np.allclose(result, (padded[:, :-2] + image + padded[:, 2:]) / 3)
+        for shape in (40, 70), (1, 3):
+            image = np.random.default_rng(0).random(shape, np.float32)
+            result, padded = np.empty_like(image), np.pad(image, ((0, 0), (1, 1)), "edge")
+            filters.blur(image, result)
+            assert np.allclose(result, (padded[:, :-2] + image + padded[:, 2:]) / 3)
     """
     place.run(python, "-c", use, folder="new/build/host/imaging")
 
