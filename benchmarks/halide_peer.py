@@ -1,8 +1,7 @@
 """Halide, as the sources in generators/ need it. It has no tunables, so each has its default: the hand schedule."""
 
+import importlib
 from typing import Any
-
-import halide
 
 
 def _add_tunables(module: Any) -> None:
@@ -14,4 +13,4 @@ def _add_tunables(module: Any) -> None:
     module.BooleanFragment = lambda default=False: default
 
 
-_add_tunables(halide)
+_add_tunables(importlib.import_module("halide"))

@@ -1,7 +1,7 @@
 """Compare automatic schedules with Halide's automatic ones on the CPU, and with our own by hand on a GPU.
 
 run       build, then measure
-build     only build. Adams2019 takes about an hour for all pipelines; its libraries are kept
+build     only build. Adams2019 takes up to an hour for all pipelines; its libraries are kept
 measure   only measure what has been built, here or elsewhere
 time      measure how long scheduling takes
 
