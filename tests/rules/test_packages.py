@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import tarfile
 
 import pytest
 
@@ -31,8 +30,7 @@ def packaged(tmp_path_factory, shared_cache):
 
 @pytest.fixture
 def consumer(packaged, project):
-    with tarfile.open(packaged / "build/host/fx/kit.tar.gz") as archive:
-        archive.extractall(project.root, filter="data")
+    project.run("tar", "-xzf", packaged / "build/host/fx/kit.tar.gz")
     return project.write(
         {"main.c": '#include "fx/twice.h"\n' + caller("fx/a").replace("values[0]", "twice(values[0])")}
     )
