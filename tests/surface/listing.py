@@ -22,6 +22,7 @@ from forgeline.lang.descriptor import Descriptor
 from forgeline.lang.element.kernels import Kernel
 from forgeline.lang.element.solving.factors import Factor
 from forgeline.lang.element.solving.solvers import Solver
+from forgeline.lang.outside.calls import Extern
 from forgeline.lang.script.function import Function
 from forgeline_rules import attributes, options, tool
 from tests.surface.samples import one_of_each
@@ -38,6 +39,7 @@ MODULES = {
 # The classes of what public functions give, though no module exports them.
 RESULTS = {
     "fl.function(…)": Function,
+    "fl.extern(…)": Extern,
     "descriptor": Descriptor,
     "el.kernel(…)": Kernel,
     "el.factor(…)": Factor,

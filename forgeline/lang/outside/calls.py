@@ -26,45 +26,45 @@ from forgeline.lang.types import Type, value_type
 class Extern:
     """Called on expressions, tiles or an element kernel's scalars, it gives one of those."""
 
-    name: str
-    result: ir_types.Type | None
-    parameters: tuple[ir_types.Type, ...]
-    is_pure: bool = False
-    carrier: ir_types.Type | None = None  # The type that the result comes back in, if that is another.
+    _name: str
+    _result: ir_types.Type | None
+    _parameters: tuple[ir_types.Type, ...]
+    _is_pure: bool = False
+    _carrier: ir_types.Type | None = None  # The type that the result comes back in, if that is another.
 
-    def call(self, arguments: Sequence[ir.Expr]) -> ir.Expr:
+    def _call(self, arguments: Sequence[ir.Expr]) -> ir.Expr:
         """The arguments have the parameters' types. Without a result, the call is an int32 0."""
-        result = self.result or ir_types.INT32
-        return ir.cast(result, ir.call(self.name, self.carrier or result, *arguments, pure=self.is_pure))
+        result = self._result or ir_types.INT32
+        return ir.cast(result, ir.call(self._name, self._carrier or result, *arguments, pure=self._is_pure))
 
-    def routine(self) -> Routine:
+    def _routine(self) -> Routine:
         """The call, as tile and element kernels make it."""
-        if self.result is None:
-            fail(f"{self.name} returns nothing, so a kernel has no use for it.")
-        variables = tuple(ir.var(f"argument{at}$", type_) for at, type_ in enumerate(self.parameters))
-        return Routine(self.name, variables, (self.result,), (Store(result_buffer(0), (), self.call(variables)),))
+        if self._result is None:
+            fail(f"{self._name} returns nothing, so a kernel has no use for it.")
+        variables = tuple(ir.var(f"argument{at}$", type_) for at, type_ in enumerate(self._parameters))
+        return Routine(self._name, variables, (self._result,), (Store(result_buffer(0), (), self._call(variables)),))
 
-    def check_count(self, arguments: Sequence[object]) -> None:
-        if len(arguments) != len(self.parameters):
-            fail(f"{self.name} takes {len(self.parameters)} arguments, but is given {len(arguments)}.")
+    def _check_count(self, arguments: Sequence[object]) -> None:
+        if len(arguments) != len(self._parameters):
+            fail(f"{self._name} takes {len(self._parameters)} arguments, but is given {len(arguments)}.")
 
     def __call__(self, *arguments: Any) -> Any:
-        self.check_count(arguments)
+        self._check_count(arguments)
         if own := [each for each in arguments if hasattr(type(each), "_fl_call")]:
             return own[0]._fl_call(self, arguments, {})
-        return wrap(self.call([self._converted(position, value) for position, value in enumerate(arguments)]))
+        return wrap(self._call([self._converted(position, value) for position, value in enumerate(arguments)]))
 
     def _converted(self, position: int, value: object) -> ir.Expr:
-        type_, number = self.parameters[position], as_number(value)
+        type_, number = self._parameters[position], as_number(value)
         if isinstance(value, str) and type_ is ir_types.HANDLE:
             return ir.string(value)
         if number is not None and (type_.is_float or (type_.is_integer and type_.wrap(number) == number)):
             return ir.const(number, type_)
-        given = to_ir(value, f"argument {position} of {self.name}")
+        given = to_ir(value, f"argument {position} of {self._name}")
         converted = promotion.lossless_cast(type_, given)
         if converted is None:
             fail(
-                f"Argument {position} of {self.name} must be {type_}, but is {show(given)}, of type {given.type}. "
+                f"Argument {position} of {self._name} must be {type_}, but is {show(given)}, of type {given.type}. "
                 "Use an explicit cast."
             )
         return converted

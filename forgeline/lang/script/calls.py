@@ -114,17 +114,17 @@ def _typed(source: Source, consume: Consumer) -> Consumer:
 
 
 def _extern(code: Code, callee: Extern, args: list[Value], keywords: dict[str, Value]) -> Expr | None:
-    if keywords or len(args) != len(callee.parameters):
-        raise ForgelineError(f"{callee.name} takes {len(callee.parameters)} arguments, by position")
+    if keywords or len(args) != len(callee._parameters):
+        raise ForgelineError(f"{callee._name} takes {len(callee._parameters)} arguments, by position")
     passed = [
-        value.address if isinstance(value, View) and type_ is HANDLE else _scalar(value, type_, callee.name)
-        for value, type_ in zip(args, callee.parameters, strict=True)
+        value.address if isinstance(value, View) and type_ is HANDLE else _scalar(value, type_, callee._name)
+        for value, type_ in zip(args, callee._parameters, strict=True)
     ]
-    if callee.result is None:
-        code.emit(Evaluate(callee.call(passed)))
+    if callee._result is None:
+        code.emit(Evaluate(callee._call(passed)))
         return None
-    result = code.variable("result", callee.result)
-    code.store(result, callee.call(passed))
+    result = code.variable("result", callee._result)
+    code.store(result, callee._call(passed))
     return result
 
 

@@ -26,7 +26,7 @@ from forgeline.lang.types import Type
 def call(called: Function | Extern, args: Sequence[Any], arguments: Mapping[str, Any]) -> Any:
     """An outside function takes `args`, and one of ours its `spread` arguments."""
     if isinstance(called, Extern):
-        return call_routine(called.routine(), args, _on_numbers(called))[0]
+        return call_routine(called._routine(), args, _on_numbers(called))[0]
     tiles = {name: value for name, value in arguments.items() if isinstance(value, TileValue)}
     if called._source.is_generator:
         return called._call_spread((), {**arguments, **{name: _number(called, each) for name, each in tiles.items()}})
@@ -78,7 +78,7 @@ def _on_numbers(function: Extern) -> Callable[..., Any]:
         from forgeline.lang.pipeline.func import Func
         from forgeline.lang.pipeline.parameters import Param
 
-        result, params = Func(), [Param(Type._of(each)) for each in function.parameters]
+        result, params = Func(), [Param(Type._of(each)) for each in function._parameters]
         result[()] = function(*params)
         return result, params
 

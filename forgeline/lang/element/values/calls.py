@@ -30,8 +30,8 @@ def call(called: Any, args: Sequence[Any], arguments: Mapping[str, Any]) -> Any:
     """A Scalar, or tuples of them. Each argument is converted to the type that the function declares."""
     with blame(user_site()):
         if isinstance(called, Extern):
-            called.check_count(args)
-            routine, type_, passed = called.routine(), called.result, list(args)
+            called._check_count(args)
+            routine, type_, passed = called._routine(), called._result, list(args)
         else:
             variables = {name: _variable(called._source, name) for name, each in arguments.items() if is_symbolic(each)}
             routine, type_ = read_routine(called._source, {**arguments, **variables})  # type: ignore[assignment]
