@@ -40,7 +40,7 @@ def random_loop(pick, *, is_nested=False):
         return pick(
             [
                 *(plain, plain, [f"if {test}:", f"    {plain[0]}"], [f"if {test}:", "    break", *plain]),
-                [f"t = {index(*names)} + 0 * np.int64(0)", f"if {test}:", f"    t {pick('+-')}= 2", "total += data[t]"],
+                [f"t = np.int64({index(*names)})", f"if {test}:", f"    t {pick('+-')}= 2", "total += data[t]"],
                 [f"for d in range({pick(['3', '-1, 2'])}):", f"    total += data[{index('d', *names)}] & 7"],
             ]
         )
