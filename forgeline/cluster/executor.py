@@ -42,7 +42,6 @@ class ClusterExecutor:
         self._interrupts = [] if interrupt is None else [interrupt]
         self._digest = CompilerDigest()
         self._lock = threading.RLock()
-        self._importing = threading.Lock()
         self._connection: Connection | ForgelineError | None = None
         self._chosen: dict[Target, frozenset[str]] = {}
         self._unserved_since: dict[frozenset[str], float] = {}
@@ -52,8 +51,6 @@ class ClusterExecutor:
     def run(self, job: Job, timeout: float | None = None) -> Result:
         # A dispatcher or an extension's glue takes less time to make than to send.
         if not isinstance(job, CompileJob | MeasureJob):
-            with self._importing:  # Beside busy threads, Dask takes thrice as long to import, while its workers idle.
-                pass
             return self._local.run(job, timeout)
         try:
             return self._send(job, timeout)
@@ -78,8 +75,7 @@ class ClusterExecutor:
         """Tried once, so that an unreachable cluster costs one wait and not one a job."""
         with self._lock:
             if self._connection is None:
-                with self._importing:
-                    from forgeline.cluster.connection import Connection
+                from forgeline.cluster.connection import Connection
 
                 try:
                     self._connection = Connection(self._address)
