@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from forgeline.ir.expr import ONE, Expr, address_of
+from forgeline.ir.expr import ONE
 from forgeline.ir.stmt import Instruction
 
 AMPERE, HOPPER = 80, 90
@@ -75,10 +75,6 @@ INSTRUCTIONS: dict[str, Form] = {
     # bar.arrive: counts towards a partial barrier, and goes on.
     "pass_barrier": Form("ii"),
 }
-
-
-def address(buffer: str, index: Expr) -> Expr:
-    return address_of(buffer, index)
 
 
 def steps(stmt: Instruction) -> list[Instruction]:

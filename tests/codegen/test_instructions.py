@@ -12,7 +12,8 @@ from forgeline.contract.host import host_target
 from forgeline.ir import expr as e
 from forgeline.ir import stmt as s
 from forgeline.ir import types as t
-from forgeline.ir.instructions import AMPERE, HOPPER, address
+from forgeline.ir.expr import address_of
+from forgeline.ir.instructions import AMPERE, HOPPER
 from forgeline.ir.interpreter import run_module
 from forgeline.ir.module import Kernel, KernelBuffer, TensorMap
 from forgeline.ir.printer import format_module
@@ -30,7 +31,7 @@ def run(name, *operands, options=()):
 
 
 def at(buffer, index=0):
-    return address(buffer, e.ZERO + index if isinstance(index, e.Expr) else e.const(index))
+    return address_of(buffer, e.ZERO + index if isinstance(index, e.Expr) else e.const(index))
 
 
 def shared(name, count, offset, type_=t.FLOAT16):

@@ -6,8 +6,7 @@ Each warp has buffers of its own, for 16 rows of a panel each, so it waits for n
 from __future__ import annotations
 
 from forgeline.ir import stmt as s
-from forgeline.ir.expr import Expr, Op, binary
-from forgeline.ir.instructions import address
+from forgeline.ir.expr import Expr, Op, address_of, binary
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cuda.exchange import addresses
 from forgeline.lang.tile.lowering.cuda.layout import LANE_BITS, Layout, bits_of, in_binary, log2
@@ -51,9 +50,9 @@ def store_boxes(
                 thread.add(s.If(IS_FIRST_LANE, (wait,)), run("meet_warp"))
             for step, offset in enumerate(offsets):
                 words = as_words(values[first + step * _STEP_REGISTERS :][:_STEP_REGISTERS])
-                thread.add(run("store_matrices", address(buffer, plus(start, offset)), *words))
+                thread.add(run("store_matrices", address_of(buffer, plus(start, offset)), *words))
             at = boxes.coordinates({name: plus(warp, moves[first]) for name, (warp, moves) in firsts.items()})
-            copy = (run("store_box", address(buffer, start), boxes.handle, *at), run("commit_stores"))
+            copy = (run("store_box", address_of(buffer, start), boxes.handle, *at), run("commit_stores"))
             thread.add(run("publish_shared"), run("meet_warp"), s.If(IS_FIRST_LANE, copy))
     thread.add_if(is_first_copy(layout), block)
 

@@ -10,6 +10,7 @@ from forgeline.ir.expr import (
     ZERO,
     Expr,
     Op,
+    address_of,
     binary,
     clamp,
     concat,
@@ -20,7 +21,6 @@ from forgeline.ir.expr import (
     select,
     var,
 )
-from forgeline.ir.instructions import address
 from forgeline.ir.stmt import For, Store
 from forgeline.ir.visit import substitute
 from forgeline.lang.tile import program as p
@@ -97,8 +97,8 @@ def start_copies(thread: Thread, load: p.Load, placed: Placed) -> None:
     for piece in _pieces(placed, layout):
         exists = both(_exists(axis, at) for axis, at in piece.positions.items() if axis != inner)
         count = clamp(inner.length - piece.positions[inner], 0, PIECE) * ELEMENT_BYTES
-        source = address(load.array.name, _source(load, piece, inner))
-        copies.append(run("copy", address(placed.buffer, piece.offset), source, select(exists, count, ZERO)))
+        source = address_of(load.array.name, _source(load, piece, inner))
+        copies.append(run("copy", address_of(placed.buffer, piece.offset), source, select(exists, count, ZERO)))
     thread.add_if(is_first_copy(layout), copies)
 
 

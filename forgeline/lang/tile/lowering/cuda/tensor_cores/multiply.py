@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from forgeline.ir.expr import Expr, Op, bitcast, concat, const, load, node
-from forgeline.ir.instructions import address
+from forgeline.ir.expr import Expr, Op, address_of, bitcast, concat, const, load, node
 from forgeline.ir.stmt import Instruction
 from forgeline.ir.types import INT32, UINT32
 from forgeline.ir.visit import substitute
@@ -69,8 +68,8 @@ class _Loader:
     def words(self, corner: frozenset[Bit]) -> list[Expr]:
         number, thread = _sum_at(self._numbers, corner), self._thread
         if number not in self._loaded:
-            words, source = thread.registers(UINT32, 4), address(self._buffer, self._offsets[number])
-            thread.add(run("load_matrices", address(words, const(0)), source, options=[self._is_transposed]))
+            words, source = thread.registers(UINT32, 4), address_of(self._buffer, self._offsets[number])
+            thread.add(run("load_matrices", address_of(words, const(0)), source, options=[self._is_transposed]))
             self._loaded[number] = [load(words, UINT32, const(word)) for word in range(4)]
         return self._loaded[number]
 
@@ -85,7 +84,7 @@ def multiply_in_warps(thread: Thread, product: Product, left: Operand, right: Pl
             a = _words_at(lefts, corner) if isinstance(lefts, Fragment) else lefts.words(corner)
             b = rights.words(corner)
             for half in range(2):
-                first = address(sums, const(part * _STEP_REGISTERS + half * 4))
+                first = address_of(sums, const(part * _STEP_REGISTERS + half * 4))
                 thread.add(run("warp_product", first, *a, *b[2 * half : 2 * half + 2], options=options))
 
 
@@ -101,7 +100,7 @@ def _described(product: Product, placed: Placed) -> tuple[Placed, list[int]]:
 
 def _accumulators(product: Product, sums: str) -> list[Expr]:
     """Each is what one instruction adds to."""
-    return [address(sums, const(first)) for first in range(0, product.layout.size, product.width // 2)]
+    return [address_of(sums, const(first)) for first in range(0, product.layout.size, product.width // 2)]
 
 
 def awaiting(product: Product, sums: str) -> Instruction:

@@ -7,8 +7,7 @@ Both sides go round the ring in the same order, and each keeps its own place in 
 from __future__ import annotations
 
 from forgeline.ir import stmt as s
-from forgeline.ir.expr import ZERO, Expr, Op, binary, cast, const, eq, load, select, var
-from forgeline.ir.instructions import address
+from forgeline.ir.expr import ZERO, Expr, Op, address_of, binary, cast, const, eq, load, select, var
 from forgeline.ir.types import INT32, INT64, UINT64, Type
 from forgeline.lang.tile.lowering.cuda.layout import WARP_SIZE, Layout, log2
 from forgeline.lang.tile.lowering.cuda.tensor_cores.boxes import Boxes
@@ -36,10 +35,10 @@ class Ring:
         return tuple(run("init_signal", self._full(const(n)), options=[count]) for n, count in enumerate(arrivals))
 
     def _full(self, stage: Expr) -> Expr:
-        return address(self._signals, stage)
+        return address_of(self._signals, stage)
 
     def _empty(self, stage: Expr) -> Expr:
-        return address(self._signals, stage + self.stages)
+        return address_of(self._signals, stage + self.stages)
 
     def start(self) -> s.Block:
         place = s.Allocate(self._place, INT32, const(2, INT64), memory=s.Memory.STACK)

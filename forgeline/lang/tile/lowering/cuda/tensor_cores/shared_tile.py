@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from forgeline.contract.frozen import frozen
-from forgeline.ir.expr import Expr, concat, ramp
-from forgeline.ir.instructions import address, swizzled
+from forgeline.ir.expr import Expr, address_of, concat, ramp
+from forgeline.ir.instructions import swizzled
 from forgeline.ir.stmt import Store
 from forgeline.lang.tile import program as p
 from forgeline.lang.tile.lowering.cuda.exchange import addresses
@@ -76,7 +76,7 @@ class Placed(NamedTuple):
     start: Expr
 
     def at(self, offset: Expr | int) -> Expr:
-        return address(self.buffer, plus(self.start, offset))
+        return address_of(self.buffer, plus(self.start, offset))
 
     def offsets(self, layout: Layout) -> list[Expr]:
         return [plus(self.start, offset) for offset in addresses(layout, self.tile.weights)]
