@@ -145,9 +145,8 @@ class Cpu(CpuNests):
             block = copies or host.copies.get(name, 1) * host.nest.lanes
             size = extent(host.box[name])
             singles = size % block % (lanes if not copies else 1)
-            factor *= 1 + (_PARTIAL_BLOCK * block * bool(size % block) + singles * lanes) / size * (
-                name in host.stage.free
-            )
+            if name in host.stage.free:
+                factor *= 1 + (_PARTIAL_BLOCK * block * bool(size % block) + singles * lanes) / size
         return factor
 
     def _stalls(self, placed: Placed, body: float) -> float:

@@ -114,9 +114,8 @@ class Type:
         if self.lanes() != other.lanes() or self.is_handle() or other.is_handle():
             return False
         if self.is_float() and not other.is_float():
-            return self.bits() > 16 and self._ir_type.holds(
-                other._ir_type
-            )  # Halide makes no such promise for 16-bit floats.
+            # Halide makes no such promise for 16-bit floats.
+            return self.bits() > 16 and self._ir_type.holds(other._ir_type)
         return self._ir_type.holds(other._ir_type)
 
     def is_max(self, value: int) -> bool:

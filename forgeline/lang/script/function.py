@@ -138,9 +138,8 @@ class Function(_Runner, Compiled):
 
     def _interface(self, params: Mapping[str, object]) -> tuple[Signature, ValueType | None]:
         signature = reading.signature_of(self._source, params, noalias=False)
-        return replace(signature, arguments=(*signature.arguments, reading.DEPTH)), reading.declared_result(
-            self._source
-        )
+        counting = replace(signature, arguments=(*signature.arguments, reading.DEPTH))
+        return counting, reading.declared_result(self._source)
 
     def _body_apart(self, params: Mapping[str, object], callees: Callees) -> ScriptBody:
         body = reading.read(self._source, self._interface(params)[0], params, callees)
